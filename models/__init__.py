@@ -1,0 +1,6 @@
+"""Built-in models. Each is one short file that uses only the public API: copy one to start your own."""
+
+from ._queue_model import queue
+from ._two_state import two_state
+
+__all__ = ["queue", "two_state"]

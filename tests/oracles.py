@@ -1,0 +1,62 @@
+"""Independent answers for the tests: plain NumPy and SciPy, sharing no code with the library."""
+
+import numpy as np
+from scipy.optimize import linprog
+
+
+def dense(mdp):
+    """An MDP's kernel as [S, A, S]."""
+    kernel = np.zeros((mdp.num_states, mdp.num_actions, mdp.num_states))
+    states, actions, _ = np.indices(mdp.probs.shape)
+    np.add.at(kernel, (states, actions, mdp.next_states), mdp.probs)
+    return kernel
+
+
+def optimal_gains(probs, rewards, allowed):
+    """The multichain linear program: minimise the sum of g, subject to g >= P g and g + h >= r + P h."""
+    size = len(probs)
+    states, actions = np.nonzero(allowed)
+    here = np.eye(size)[states]
+    step = probs[states, actions] - here
+    result = linprog(
+        np.r_[np.ones(size), np.zeros(size)],
+        A_ub=np.block([[step, np.zeros_like(step)], [-here, step]]),
+        b_ub=np.r_[np.zeros(len(states)), -rewards[states, actions]],
+        bounds=(None, None),
+    )
+    assert result.success
+    return result.x[:size]
+
+
+def policy_gains(probs, rewards, policy):
+    """A policy's gains, from a very high power of its lazy chain."""
+    rows = np.arange(len(policy))
+    limit = (probs[rows, policy] + np.eye(len(policy))) / 2
+    for _ in range(60):
+        limit = limit @ limit
+        limit /= limit.sum(axis=1, keepdims=True)
+    return limit @ rewards[rows, policy]
+
+
+def queue_tables(theta, capacity=50):
+    """Appendix E's queue with the default settings, event by event."""
+    probs, rewards = np.zeros((capacity + 1, 2, capacity + 1)), np.zeros((capacity + 1, 2))
+    for state in range(capacity + 1):
+        for action, (service, cost) in enumerate([(0.3, 0), (0.8, 4)]):
+            serves = service if state else 0.0
+            rewards[state, action] = 10 * serves - cost - 0.05 * state
+            for served, p in [(0, 1 - serves), (1, serves)]:
+                for arrived, q in [(0, 1 - theta), (1, theta)]:
+                    probs[state, action, np.clip(state - served + arrived, 0, capacity)] += p * q
+    return probs, rewards
+
+
+def random_mdp(rng, states, actions):
+    """Tables with few successors and whole rewards, so that periodic, multichain and tied cases abound."""
+    probs = np.zeros((states, actions, states))
+    for row in probs.reshape(-1, states):
+        successors = rng.choice(states, size=min(states, rng.choice([1, 1, 2, 3])), replace=False)
+        row[successors] = rng.integers(1, 5, len(successors))
+    allowed = rng.random((states, actions)) < 0.7
+    allowed[np.arange(states), rng.integers(actions, size=states)] = True
+    return probs / probs.sum(axis=-1, keepdims=True), rng.integers(-2, 3, (states, actions)) * 1.0, allowed

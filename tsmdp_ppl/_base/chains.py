@@ -1,0 +1,168 @@
+"""Gain and bias of one policy's Markov chain, by state reduction.
+
+States are removed one by one, and the chance of leaving a state is always a sum of the moves out of it,
+never one minus the chance of staying (Grassmann, Taksar and Heyman, 1985). So nothing cancels however
+slowly the chain mixes, a closed class shows as a state that cannot be left, and periodicity plays no part.
+
+Sums of rewards run until the chain reaches an *anchor*, the most visited state of its closed class. From
+any other reference state they could be astronomically large, and the bias would be lost in their rounding.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from tsmdp_ppl._base.fronts import Fronts
+
+# Sums saturate here rather than overflow, so that a hopeless policy can still be improved on.
+_HUGE = 1e290
+# A state that is left with a smaller chance than this counts as never left.
+_TINY = 1e-300
+
+
+class Evaluation(NamedTuple):
+    """A policy's values. Each `*_size` is the sum of magnitudes that its rounding error is relative to."""
+
+    gains: Array  # [S]
+    gain_size: Array  # [S]
+    bias: Array  # [S], zero at the anchors
+    bias_change: Array  # [S, A, K]: bias[successor] - bias[state], accurate even where the bias is huge
+    bias_change_size: Array  # [S, A, K]
+    log_mass: Array  # [S] log stationary probability, up to a constant in each class; -inf if transient
+
+
+class _Reduction(NamedTuple):
+    """What is known of each state at the step that removes it. All in step order."""
+
+    lane: Array  # [S]
+    jump: Array  # [S, W] where it leads once left
+    inflow: Array  # [S, W] the chance of moving to it
+    leave: Array  # [S] the chance of leaving it
+    anchored: Array  # [S]
+
+
+def evaluate(fronts: Fronts, next_states: Array, probs: Array, rewards: Array, policy: Array) -> Evaluation:
+    """Solve g = P g and g + h = r + P h for `policy[S]`."""
+    rows = jnp.arange(len(policy))
+    chance, successor, reward = probs[rows, policy], next_states[rows, policy], rewards[rows, policy]
+    states, width = len(policy), len(fronts.lanes)
+    moves = jnp.zeros(states * 2 * width).at[fronts.cell[rows, policy]].add(chance, mode="drop")
+    moves = moves.reshape(states, 2, width)
+
+    log_mass, label = _stationary(_reduce(fronts, moves, jnp.zeros(states, dtype=bool)))
+    reduction = _reduce(fronts, moves, _heaviest_of_each_class(log_mass, label))
+    anchored = reduction.anchored[fronts.step][:, None]
+
+    def until_anchor(terms: Array) -> Array:
+        return _totals(reduction, terms[fronts.order])[fronts.step]
+
+    # Renewal-reward: a class's gain is the reward of one cycle through its anchor, over the cycle's length.
+    terms = jnp.stack([reward, jnp.abs(reward), jnp.ones(states)], axis=1)
+    ahead = until_anchor(jnp.where(anchored, 0.0, terms))
+    cycle = terms + jnp.sum(chance[..., None] * ahead[successor], axis=1)
+    at_anchors = jnp.where(anchored, cycle[:, :2] / cycle[:, 2:], 0.0)
+    gains, gain_size = lax.cond(
+        anchored.sum() == 1, lambda x: jnp.broadcast_to(x.sum(axis=0), x.shape), until_anchor, at_anchors
+    ).T
+
+    excess = jnp.where(anchored, 0.0, jnp.stack([reward - gains, jnp.abs(reward) + gain_size], axis=1))
+    above, size = jnp.moveaxis(_differences(reduction, excess[fronts.order]), 1, 0)
+
+    def by_slot(outward: Array, inward: Array) -> Array:
+        return jnp.append(jnp.stack([outward, inward], axis=1), 0.0)[fronts.cell]
+
+    bias = above[fronts.step, -1]
+    return Evaluation(gains, gain_size, bias, by_slot(-above, above), by_slot(size, size), log_mass[fronts.step])
+
+
+def _reduce(fronts: Fronts, moves: Array, anchors: Array) -> _Reduction:
+    """Remove every state. The last state of a closed class without an anchor becomes its anchor."""
+    width = len(fronts.lanes)
+
+    def remove(front: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, _Reduction]:
+        lane, own, anchor = inputs
+        lanes = jnp.arange(width)
+        here = lanes == lane
+        outflow = jnp.where(here, 0.0, front[lane] + own[0])
+        inflow = jnp.where(here, 0.0, lax.dynamic_index_in_dim(front, lane, 1, keepdims=False) + own[1])
+        anchored = anchor | (outflow.sum() < _TINY)
+        leave = jnp.where(anchored, 1.0, outflow.sum())
+        jump = jnp.where(anchored, lanes == width - 1, outflow / leave)
+        front = jnp.where(here[:, None] | here, 0.0, front + inflow[:, None] * jump)
+        return front, _Reduction(lane, jump, inflow, leave, anchored)
+
+    return lax.scan(remove, jnp.zeros((width, width)), (fronts.lane, moves, anchors))[1]
+
+
+def _stationary(reduction: _Reduction) -> tuple[Array, Array]:
+    """Each state's log stationary mass and class. In logs, since masses can span more than float64 does."""
+    states, width = reduction.jump.shape
+
+    def restore(front: tuple[Array, Array], inputs: tuple[Array, ...]) -> tuple[Any, Any]:
+        log_masses, labels = front
+        index, lane, log_inflow, anchored = inputs
+        flows = log_masses + log_inflow
+        top = flows.max()
+        log_mass = jnp.where(top > -jnp.inf, top + jnp.log(jnp.exp(flows - top).sum()), top)
+        log_mass = jnp.where(anchored, 0.0, log_mass)
+        label = jnp.where(anchored, index, jnp.where(flows == top, labels, 0).max())
+        here = jnp.arange(width) == lane
+        return (jnp.where(here, log_mass, log_masses), jnp.where(here, label, labels)), (log_mass, label)
+
+    log_inflow = jnp.log(reduction.inflow) - jnp.log(reduction.leave)[:, None]
+    inputs = (jnp.arange(states), reduction.lane, log_inflow, reduction.anchored)
+    return lax.scan(restore, (jnp.full(width, -jnp.inf), jnp.zeros(width, dtype=int)), inputs, reverse=True)[1]
+
+
+def _heaviest_of_each_class(log_mass: Array, label: Array) -> Array:
+    index = jnp.arange(len(label))
+    heaviest = (log_mass > -jnp.inf) & (log_mass == jax.ops.segment_max(log_mass, label, len(label))[label])
+    return index == jax.ops.segment_max(jnp.where(heaviest, index, -1), label, len(label))[label]
+
+
+def _until_left(reduction: _Reduction, terms: Array) -> Array:
+    """[S, M]: the expected sum of `terms[S, M]` from each state, until one that is removed later."""
+    width = reduction.jump.shape[1]
+
+    def gather(pending: Array, inputs: tuple[_Reduction, Array]) -> tuple[Array, Array]:
+        state, term = inputs
+        total = jnp.where(state.anchored, term, (term + pending[state.lane]) / state.leave)
+        total = jnp.clip(total, -_HUGE, _HUGE)
+        here = jnp.arange(width)[:, None] == state.lane
+        return jnp.where(here, 0.0, pending + state.inflow[:, None] * total), total
+
+    return lax.scan(gather, jnp.zeros((width, terms.shape[1])), (reduction, terms))[1]
+
+
+def _totals(reduction: _Reduction, terms: Array) -> Array:
+    """[S, M]: the expected sum of `terms[S, M]` from each state, up to and including the first anchor."""
+    width = reduction.jump.shape[1]
+
+    def restore(front: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        lane, jump, first_leg = inputs
+        total = first_leg + jnp.sum(jump[:, None] * front, axis=0)
+        return jnp.where(jnp.arange(width)[:, None] == lane, total, front), total
+
+    inputs = (reduction.lane, reduction.jump, _until_left(reduction, terms))
+    return lax.scan(restore, jnp.zeros((width, terms.shape[1])), inputs, reverse=True)[1]
+
+
+def _differences(reduction: _Reduction, terms: Array) -> Array:
+    """[S, 2, W]: how far each state's total of `terms[:, 0]` is above each lane's, and that number's size.
+
+    The differences are carried themselves, so that neighbours deep in a trap, whose totals agree in all
+    their digits, can still be told apart. `terms[:, 1]` holds the magnitudes of `terms[:, 0]`.
+    """
+    width = reduction.jump.shape[1]
+
+    def restore(table: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        lane, jump, first_leg = inputs
+        here = jnp.arange(width) == lane
+        above = jnp.where(here, 0.0, first_leg[:, None] + jnp.sum(jump[:, None] * table, axis=1))
+        below = above * jnp.array([[-1.0], [1.0]])
+        return jnp.where(here[:, None], above[:, None, :], jnp.where(here, below[:, :, None], table)), above
+
+    inputs = (reduction.lane, reduction.jump, _until_left(reduction, terms))
+    return lax.scan(restore, jnp.zeros((2, width, width)), inputs, reverse=True)[1]

@@ -1,0 +1,221 @@
+"""What an MDP is apart from its numbers: successors, masks, names, the start state and the policy class."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tsmdp_ppl._base.checks import first, float_array, index_array, read_only, require_memory, whole_number
+from tsmdp_ppl._base.errors import TSMDPError, unknown
+
+# Wide enough for constants that were rounded to float32 before they reached us.
+ROW_TOLERANCE = 1e-6
+_WORKING_COPIES = 12
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Layout:
+    """S states and A actions. Each row (s, a) has K slots, and each slot names a successor."""
+
+    next_states: np.ndarray  # [S, A, K]; in a dense layout slot k names state k
+    dense: bool
+    allowed: np.ndarray  # [S, A]
+    start_state: int
+    policies: np.ndarray | None  # [C, S], or None for every stationary policy
+    state_names: tuple[str, ...] | None
+    action_names: tuple[str, ...] | None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        states, actions, slots = self.next_states.shape
+        return states, actions, slots
+
+    @functools.cached_property
+    def first_slot(self) -> np.ndarray:
+        """[S, A, K]: the first slot of the row that names the same successor."""
+        return self.next_states if self.dense else first_slots(self.next_states)
+
+    def merged(self, table: np.ndarray) -> np.ndarray:
+        """`table[S, A, K]` with each successor's total in its first slot, and zero in its other slots."""
+        if self.dense:
+            return table
+        total = np.zeros_like(table)
+        states, actions, _ = np.indices(self.shape, sparse=True)
+        np.add.at(total, (states, actions, self.first_slot), table)
+        return total
+
+    def slots(self, states: np.ndarray, actions: np.ndarray, next_states: np.ndarray) -> np.ndarray:
+        """The first slot of each transition, or -1 where its row does not name that successor."""
+        if self.dense:
+            return next_states
+        found = np.full(np.shape(states), -1)
+        for slot in reversed(range(self.shape[2])):
+            found[self.next_states[states, actions, slot] == next_states] = slot
+        return found
+
+    def state_label(self, state: int) -> str:
+        return _label("state", state, self.state_names)
+
+    def action_label(self, action: int) -> str:
+        return _label("action", action, self.action_names)
+
+    def row_label(self, state: int, action: int) -> str:
+        return f"{self.state_label(state)}, {self.action_label(action)}"
+
+    def transition_label(self, state: int, action: int, next_state: int) -> str:
+        return f"{self.row_label(state, action)} -> {self.state_label(next_state)}"
+
+    def state_indices(self, name: str, value: Any) -> np.ndarray:
+        """States, given as indices or names, as indices."""
+        return _indices(name, value, "state", self.shape[0], self.state_names)
+
+    def action_indices(self, name: str, value: Any) -> np.ndarray:
+        """Actions, given as indices or names, as indices."""
+        return _indices(name, value, "action", self.shape[1], self.action_names)
+
+    def checked_policies(self, name: str, value: Any, ndim: int) -> np.ndarray:
+        """One policy [S] (`ndim` 1) or several [C, S] (`ndim` 2), all of whose actions are allowed."""
+        policies, states = self.action_indices(name, value), self.shape[0]
+        if policies.ndim != ndim or policies.shape[-1] != states or not policies.size:
+            wanted = f"[{states}]" if ndim == 1 else f"[C, {states}] with C >= 1"
+            raise TSMDPError(f"{name} must have shape {wanted}, an action a state, not {policies.shape}")
+        masked = ~self.allowed[np.arange(states), policies]
+        if masked.any():
+            at = first(masked)
+            row = self.row_label(at[-1], policies[at])
+            raise TSMDPError(f"{name}{list(at[:-1]) or ''} takes an action that is not allowed: {row}")
+        return read_only(policies)
+
+    def check_numbers(self, probs: np.ndarray, rewards: np.ndarray, where: str = "") -> None:
+        """Every allowed row is a distribution with a finite reward. Masked rows may hold anything."""
+        if fault := row_fault(probs, self.allowed):
+            (state, action), what = fault
+            raise TSMDPError(f"the probabilities of {self.row_label(state, action)} {what}{where}")
+        bad = self.allowed & ~np.isfinite(rewards)
+        if bad.any():
+            at = first(bad)
+            raise TSMDPError(f"the reward of {self.row_label(*at)} is {rewards[at]}{where}")
+
+
+def first_slots(next_states: np.ndarray) -> np.ndarray:
+    """[S, A, K]: the first slot of each row that names the same successor."""
+    order = np.argsort(next_states, axis=-1, kind="stable")
+    ordered = np.take_along_axis(next_states, order, axis=-1)
+    starts = np.where(np.diff(ordered, axis=-1, prepend=-1) != 0, np.arange(order.shape[-1]), 0)
+    leaders = np.take_along_axis(order, np.maximum.accumulate(starts, axis=-1), axis=-1)
+    result = np.empty_like(order)
+    np.put_along_axis(result, order, leaders, axis=-1)
+    return result
+
+
+def row_fault(probs: np.ndarray, checked: np.ndarray) -> tuple[tuple[int, ...], str] | None:
+    """The first of the `checked` rows that is not a distribution, and what is wrong with it."""
+    with np.errstate(invalid="ignore"):
+        totals = probs.sum(axis=-1)
+    if (bad := checked & np.isnan(probs).any(axis=-1)).any():
+        return first(bad), "include NaN"
+    if (bad := checked & (probs < -ROW_TOLERANCE).any(axis=-1)).any():
+        return first(bad), f"include {probs[first(bad)].min():.7g}, which is negative"
+    if (bad := checked & ~(np.abs(totals - 1) <= ROW_TOLERANCE)).any():
+        return first(bad), f"sum to {totals[first(bad)]:.8g}, not 1"
+    return None
+
+
+def checked_successors(shape: tuple[int, ...], next_states: Any) -> np.ndarray | None:
+    """Check the shape of `probs` against `next_states`, and return the latter as integers."""
+    if len(shape) != 3 or 0 in shape:
+        raise TSMDPError(f"probs must have shape [S, A, S], or [S, A, K] with next_states, not {shape}")
+    if next_states is None:
+        if shape[0] != shape[2]:
+            raise TSMDPError(f"probs must have shape [S, A, S] when there is no next_states, not {shape}")
+        return None
+    successors = index_array("next_states", next_states, shape[0])
+    if successors.shape != shape:
+        raise TSMDPError(f"next_states must have the shape of probs, {shape}, not {successors.shape}")
+    return successors
+
+
+def require_kernel_memory(shape: tuple[int, ...]) -> None:
+    require_memory(
+        _WORKING_COPIES * math.prod(shape),
+        f"a kernel of shape {shape}",
+        "give only each row's possible successors, with next_states, or use fewer states",
+    )
+
+
+def make_layout(
+    shape: tuple[int, ...],
+    next_states: Any,
+    *,
+    allowed: Any,
+    start_state: int | str,
+    policies: Any,
+    state_names: Sequence[str] | None,
+    action_names: Sequence[str] | None,
+) -> Layout:
+    """Validate a user's arguments. `shape` is that of `probs`."""
+    successors = checked_successors(shape, next_states)
+    states, actions, _ = shape
+    require_kernel_memory(shape)
+    layout = Layout(
+        next_states=np.broadcast_to(np.arange(states), shape) if successors is None else read_only(successors),
+        dense=successors is None,
+        allowed=read_only(_checked_mask(allowed, (states, actions))),
+        start_state=0,
+        policies=None,
+        state_names=_checked_names("state_names", state_names, states),
+        action_names=_checked_names("action_names", action_names, actions),
+    )
+    if (stuck := ~layout.allowed.any(axis=1)).any():
+        raise TSMDPError(f"every action is masked in {layout.state_label(*first(stuck))}; allow at least one")
+    if isinstance(start_state, str):
+        start_state = int(layout.state_indices("start_state", start_state))
+    return dataclasses.replace(
+        layout,
+        start_state=whole_number("start_state", start_state, high=states - 1),
+        policies=None if policies is None else layout.checked_policies("policies", policies, ndim=2),
+    )
+
+
+def _checked_mask(allowed: Any, shape: tuple[int, int]) -> np.ndarray:
+    if allowed is None:
+        return np.ones(shape, dtype=bool)
+    mask = float_array("allowed", allowed)
+    if mask.shape != shape:
+        raise TSMDPError(f"allowed must have shape [S, A] = {shape}, not {mask.shape}")
+    return index_array("allowed", mask, 2).astype(bool)
+
+
+def _checked_names(what: str, names: Sequence[str] | None, size: int) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    if isinstance(names, str) or not hasattr(names, "__len__") or len(names) != size:
+        raise TSMDPError(f"{what} must be a list of {size} names, not {names!r:.80}")
+    texts = tuple(str(name) for name in names)
+    seen: set[str] = set()
+    for text in texts:
+        if text in seen:
+            raise TSMDPError(f"{what} has {text!r} twice")
+        seen.add(text)
+    return texts
+
+
+def _label(kind: str, index: int, names: tuple[str, ...] | None) -> str:
+    return f"{kind} {index}" + (f" ({names[index]!r})" if names else "")
+
+
+def _indices(name: str, value: Any, kind: str, size: int, names: tuple[str, ...] | None) -> np.ndarray:
+    if not (hasattr(value, "dtype") and getattr(value.dtype, "kind", "O") in "biuf"):
+        # As objects, so that a list which mixes names and indices does not become all text.
+        items = np.array(value, dtype=object)
+        index_of = {text: index for index, text in enumerate(names or ())}
+        for at, item in np.ndenumerate(items):
+            if isinstance(item, str):
+                if item not in index_of:
+                    raise unknown(f"{kind} name", item, index_of)
+                items[at] = index_of[item]
+        value = items
+    return index_array(name, value, size)

@@ -1,0 +1,38 @@
+"""float64 and random keys that do not depend on, or change, the user's JAX configuration."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def float64(function: Callable[P, T]) -> Callable[P, T]:
+    """Run `function` with JAX in 64-bit mode. The mode is per thread, and must be entered outside `jit`."""
+
+    @functools.wraps(function)
+    def scoped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.enable_x64(True), jax.threefry_partitionable(True):
+            return function(*args, **kwargs)
+
+    return scoped
+
+
+def seed_key(seed: int, stream: int = 0) -> jax.Array:
+    """The random key of one of a seed's independent streams."""
+    words = np.random.SeedSequence(seed, spawn_key=(stream,)).generate_state(2)
+    return as_key(words)
+
+
+def as_key(words: Any) -> jax.Array:
+    """The key whose raw data are these two 32-bit words."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def to_numpy(tree: T) -> T:
+    """Copy results out of JAX, where arithmetic outside `float64` would round them to 32 bits."""
+    return jax.tree.map(np.array, tree)

@@ -1,0 +1,1 @@
+"""The `tsmdp` command: parsing and printing only."""

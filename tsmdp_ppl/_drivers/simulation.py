@@ -1,0 +1,164 @@
+"""`simulate`: many seeds of the compiled loop, in chunks."""
+
+import collections
+import concurrent.futures
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from tqdm import tqdm
+
+from tsmdp_ppl._base.checks import require_memory, whole_number
+from tsmdp_ppl._base.errors import TSMDPError, warn
+from tsmdp_ppl._base.mdp import MDP
+from tsmdp_ppl._base.precision import float64, to_numpy
+from tsmdp_ppl._drivers import loop
+from tsmdp_ppl._drivers.progress import TRUTH_STREAM, raise_on_fault
+from tsmdp_ppl._drivers.results import Outcome, as_dataset
+from tsmdp_ppl._drivers.world import World, make_world
+from tsmdp_ppl._learners.base import Learner
+from tsmdp_ppl._learners.epochs import Return
+
+# Ctrl-C and the progress bar are served between chunks.
+_CHUNK_SECONDS = 0.2
+_FIRST_CHUNK = 64
+_MAX_HORIZON = 2**53
+
+
+@float64
+def simulate(
+    learner: Learner,
+    truth: MDP | None,
+    *,
+    horizon: int,
+    seeds: int | Iterable[int],
+    workers: int | None = None,
+    progress: bool | None = None,
+) -> xr.Dataset:
+    """Run a learner on a true MDP, once for each seed.
+
+    Args:
+        learner: such as `TSMDP(mdp)`.
+        truth: the MDP that is played. `None` draws one from the prior for each seed.
+        horizon: the number of steps.
+        seeds: a count n, meaning 0..n-1, or a list. A seed's result does not depend on the others.
+        workers: threads to run seeds on. The default is one for each core.
+        progress: whether to show a progress bar. The default shows one in a terminal or a notebook.
+
+    Returns:
+        `regret`, `suboptimal_steps`, `gap_regret` and `epochs` by `(seed, time)`, and for each seed its
+        final `counts` and the sampler's health.
+    """
+    if not isinstance(learner, Learner):
+        raise TSMDPError(f"simulate needs a learner, such as tp.TSMDP(mdp), not a {type(learner).__name__}")
+    mdp, times = learner.mdp, checkpoints(whole_number("horizon", horizon, low=1, high=_MAX_HORIZON))
+    seed_list = checked_seeds(seeds, numbers_each=4 * len(times) + mdp.next_states.size * (2 if truth else 6))
+    threads = _cores() if workers is None else whole_number("workers", workers, low=1)
+    if truth is None:
+        truths = [mdp._from_prior(seed, TRUTH_STREAM) for seed in seed_list]
+        worlds = [make_world(mdp, drawn) for drawn in truths]
+    else:
+        truths, worlds = [truth] * len(seed_list), [make_world(mdp, truth)] * len(seed_list)
+
+    interrupted = threading.Event()
+    with (
+        _progress_bar(len(seed_list) * int(times[-1]), progress) as bar,
+        concurrent.futures.ThreadPoolExecutor(threads) as pool,
+    ):
+        loop.compiled(learner, loop.start(learner, 0), worlds[0])
+        lock = threading.Lock()
+
+        def report(steps: int) -> bool:
+            with lock:
+                bar.update(steps)
+            return not interrupted.is_set()
+
+        try:
+            outcomes = list(pool.map(lambda *job: _run_seed(learner, *job, times, report), seed_list, worlds))
+        finally:
+            interrupted.set()
+    _warn_about(learner, seed_list, outcomes, int(times[-1]))
+    return as_dataset(learner, truths, truth is None, seed_list, times, outcomes)
+
+
+def checkpoints(horizon: int) -> np.ndarray:
+    """A few hundred times that suit both a linear and a logarithmic axis."""
+    decades = len(str(horizon))
+    per_decade = min(40, 380 // decades)
+    logarithmic = np.round(10 ** (np.arange(decades * per_decade) / per_decade)).astype(np.int64)
+    linear = [horizon * percent // 100 for percent in range(1, 101)]
+    times = np.unique(np.concatenate([logarithmic, linear, 10 ** np.arange(decades)]))
+    return times[(times >= 1) & (times <= horizon)]
+
+
+def checked_seeds(seeds: Any, numbers_each: int) -> list[int]:
+    listed = isinstance(seeds, Iterable) and not isinstance(seeds, str) and getattr(seeds, "ndim", 1) > 0
+    given = (seeds if hasattr(seeds, "__len__") else list(seeds)) if listed else range(whole_number("seeds", seeds))
+    require_memory(len(given) * numbers_each, f"the results of {len(given):,} seeds", "run fewer at a time")
+    chosen = [whole_number("a seed", seed) for seed in given]
+    if not chosen:
+        raise TSMDPError("seeds must be a count of at least 1, or a list of seeds such as [0]")
+    seed, times = collections.Counter(chosen).most_common(1)[0]
+    if times > 1:
+        raise TSMDPError(f"seed {seed} is listed {times} times, which would understate the standard error")
+    return chosen
+
+
+@float64
+def _run_seed(learner: Learner, seed: int, world: World, times: np.ndarray, report: Callable[[int], bool]) -> Outcome:
+    run = loop.start(learner, seed)
+    advance = loop.compiled(learner, run, world)
+    padded = np.pad(times, (0, loop.MAX_CHECKPOINTS - len(times)), mode="edge")
+    now, stretches = 0, _FIRST_CHUNK
+    while now < times[-1]:
+        began, before = time.perf_counter(), now
+        run = advance(run, world, padded, np.int64(stretches))
+        now = int(run.progress.clock.time)
+        raise_on_fault(learner, run.progress, f"seed {seed}, ")
+        if not report(now - before):
+            raise concurrent.futures.CancelledError
+        stretches = max(1, int(stretches * min(8, _CHUNK_SECONDS / (time.perf_counter() - began))))
+    run = to_numpy(run)
+    clock = run.progress.clock
+    return Outcome(
+        records=np.array(run.records[: len(times)]),
+        counts=np.asarray(run.progress.history.counts),
+        numbers={
+            "optimal_gain": float(world.gain),
+            "epochs_cut": int(clock.cut),
+            "longest_epoch": int(max(clock.longest_length, clock.length)),
+            **learner._health(run.progress.memory),
+        },
+    )
+
+
+def _warn_about(learner: Learner, seeds: list[int], outcomes: list[Outcome], horizon: int) -> None:
+    affected: dict[str, list[int]] = collections.defaultdict(list)
+    for seed, outcome in zip(seeds, outcomes, strict=True):
+        concerns = learner._concerns(outcome.numbers, int(outcome.records[-1, -1]))
+        if isinstance(learner._rule, Return) and outcome.numbers["longest_epoch"] >= max(200, horizon / 4):
+            concerns.append(
+                "the run stalled: one epoch took over a quarter of the horizon without returning to the start "
+                'state, and its policy was never revised; use epochs="guarded", or a start state that every '
+                "policy returns to"
+            )
+        for concern in concerns:
+            affected[concern].append(seed)
+    for concern, where in affected.items():
+        listed = ", ".join(map(str, where[:8])) + ", ..." * (len(where) > 8)
+        warn(f"in {len(where)} of {len(seeds)} seeds ({listed}), {concern}")
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _progress_bar(total: int, shown: bool | None) -> tqdm:
+    if shown is None:
+        shown = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(total=total, unit=" steps", unit_scale=True, leave=False, disable=not shown)

@@ -1,0 +1,1 @@
+"""Learners and epoch rules: pure functions over an explicit state."""

@@ -1,0 +1,81 @@
+"""What a learner is."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tsmdp_ppl._base.errors import Fault, TSMDPError
+from tsmdp_ppl._learners.epochs import EpochRule, as_rule
+from tsmdp_ppl._model.family import ParametricMDP
+
+
+class History(NamedTuple):
+    """All that has been observed."""
+
+    counts: Array  # [S, A, K], the paper's J
+    visits: Array  # [S, A]
+
+
+class Step(NamedTuple):
+    """One transition. Every field is a scalar."""
+
+    state: Array
+    action: Array
+    slot: Array  # where `counts[state, action]` records it
+    next_state: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Learner(abc.ABC):
+    """An immutable description of an algorithm: pure functions over a state, which is a pytree of arrays."""
+
+    mdp: ParametricMDP
+    epochs: str | EpochRule = dataclasses.field(default="guarded", kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.mdp, ParametricMDP):
+            hint = "; wrap the model in tp.ParametricMDP" if callable(self.mdp) else ""
+            raise TSMDPError(f"a learner needs a ParametricMDP, not a {type(self.mdp).__name__}{hint}")
+        as_rule(self.epochs)
+
+    @functools.cached_property
+    def _rule(self) -> EpochRule:
+        return as_rule(self.epochs)
+
+    @abc.abstractmethod
+    def start(self) -> Any:
+        """The state before any observation. It runs outside `jit`, before the other functions."""
+
+    @abc.abstractmethod
+    def begin_epoch(self, state: Any, history: History, key: Array) -> tuple[Any, Array]:
+        """The next state, and the policy `[S]` to play in this epoch."""
+
+    def observe(self, state: Any, step: Step) -> Any:
+        """The state after one step. A learner that reads only `History` needs none."""
+        return state
+
+    def _fault(self, state: Any) -> Array:
+        return jnp.array(Fault.NONE.value)
+
+    def _draw(self, state: Any) -> dict[str, np.ndarray]:
+        """This epoch's parameters by site."""
+        return {}
+
+    def _health(self, state: Any) -> dict[str, Any]:
+        """One run's diagnostics, as plain numbers."""
+        return {}
+
+    def _concerns(self, health: Mapping[str, Any], epochs: int) -> list[str]:
+        """What in `_health` deserves a warning."""
+        return []
+
+    def _settings(self) -> dict[str, Any]:
+        """The options, as outputs record them."""
+        options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
+        return options | {"epochs": repr(self._rule)}

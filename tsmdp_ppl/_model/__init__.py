@@ -1,0 +1,1 @@
+"""A NumPyro model, read as a family of MDPs."""

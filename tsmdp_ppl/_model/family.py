@@ -1,0 +1,226 @@
+"""`ParametricMDP`: the family of MDPs that a NumPyro model defines."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tsmdp_ppl._base.checks import first, float_array
+from tsmdp_ppl._base.errors import TSMDPError, unknown
+from tsmdp_ppl._base.layout import make_layout, require_kernel_memory
+from tsmdp_ppl._base.mdp import MDP, HasLayout
+from tsmdp_ppl._base.precision import float64, seed_key, to_numpy
+from tsmdp_ppl._model import finite
+from tsmdp_ppl._model.probe import PRIOR_PROBES, prior_draws, probe
+from tsmdp_ppl._model.program import Program
+
+
+class ParametricMDP(HasLayout):
+    """A family of MDPs with a prior over it: the paper's Theta, m_theta and pi.
+
+    Args:
+        model: a NumPyro model `model(J=None)` with a deterministic site `"reward"` of shape `[S, A]`, and a
+            site `"J"` that observes the counts under `Transitions`. It is traced once, here.
+        start_state: where runs start, and the state whose visits end an epoch.
+        allowed: `[S, A]`, false where an action may not be taken.
+        policies: `[C, S]`, the only policies that the planner may choose from (the paper's footnote 6).
+        state_names, action_names: used in messages and outputs, and accepted in place of indices.
+        name: what outputs call this model. The default is the function's name.
+    """
+
+    @float64
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        *,
+        start_state: int | str = 0,
+        allowed: ArrayLike | None = None,
+        policies: ArrayLike | None = None,
+        state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+        name: str | None = None,
+    ) -> None:
+        self._model = model
+        self._name = str(name or getattr(getattr(model, "func", model), "__name__", "model"))
+        self._program = program = Program(model)
+        require_kernel_memory(program.shape)
+        draws = prior_draws(program)
+        self._at_values = jax.jit(program.at_values)
+        self._layout = make_layout(
+            program.shape,
+            self._at_values({site: column[0] for site, column in draws.items()}).next_states,
+            allowed=allowed,
+            start_state=start_state,
+            policies=policies,
+            state_names=state_names,
+            action_names=action_names,
+        )
+        found = probe(self._layout, program.at_values, draws, PRIOR_PROBES)
+        self._seen_possible = found.possible
+        # [2, N]. A range that moves with another parameter may go beyond what was probed.
+        fixed = (found.bounds == found.bounds[0]).all(axis=0)
+        self._bounds = np.where(fixed, found.bounds[0], np.array([[-np.inf], [np.inf]]))
+        self._grids: dict[str, finite.Axis] = {}
+        # Compiled functions and tables, which other layers keep here so that they live as long as the model.
+        self._cache: dict[Any, Any] = {}
+
+    @property
+    def model(self) -> Callable[..., Any]:
+        """The NumPyro model, for use with `MCMC`, `Predictive` and the rest of NumPyro."""
+        return self._model
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def sites(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each latent site."""
+        return {site.name: site.shape for site in self._program.sites}
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether Theta is a finite set, so that the posterior can be enumerated."""
+        return not self._infinite_sites()
+
+    @float64
+    def at(self, /, **values: ArrayLike) -> MDP:
+        """The MDP at these values of all the latent sites."""
+        self._check_names(values)
+        chosen = {}
+        for site in self._program.sites:
+            if site.name not in values:
+                raise TSMDPError(f"a value is needed for every latent site, and {site.name!r} has none")
+            chosen[site.name] = value = finite.site_value(site, values[site.name])
+            if value.shape != site.shape:
+                raise TSMDPError(f"{site.name!r} must have shape {site.shape}, not {value.shape}")
+        member = to_numpy(self._at_values(chosen))
+        for site in self._program.sites:
+            if not member.supported[site.name]:
+                raise finite.outside_support(site, chosen[site.name])
+        return MDP._member(self._layout, member.probs, member.rewards, chosen)
+
+    def on_grid(self, /, **values: ArrayLike) -> "ParametricMDP":
+        """The finite family on the product of these grids, weighted by the prior's density.
+
+        A vector site takes a list of points, or one list of numbers to be used for each of its entries.
+        A discrete site with finite support needs no grid.
+        """
+        self._check_names(values)
+        family = copy.copy(self)
+        vars(family).pop("_finite", None)
+        family._cache = {}
+        family._grids = self._grids | {
+            site.name: finite.grid_axis(site, values[site.name])
+            for site in self._program.sites
+            if site.name in values
+        }
+        if missing := family._infinite_sites():
+            raise TSMDPError(f"on_grid needs a grid for every site without finite support: add {missing[0]!r}")
+        _ = family._finite  # so that a bad grid is refused here
+        return family
+
+    def counts(self, states: ArrayLike, actions: ArrayLike, next_states: ArrayLike) -> np.ndarray:
+        """The counts J of these transitions, which are three equally long lists of indices or names."""
+        layout = self._layout
+        columns = [
+            np.atleast_1d(layout.state_indices("states", states)),
+            np.atleast_1d(layout.action_indices("actions", actions)),
+            np.atleast_1d(layout.state_indices("next_states", next_states)),
+        ]
+        if len({column.shape for column in columns}) > 1:
+            shapes = ", ".join(str(column.shape) for column in columns)
+            raise TSMDPError(f"states, actions and next_states must have the same length, not {shapes}")
+        state, action, successor = (column.ravel() for column in columns)
+        slot = self._possible_slots(state, action, successor)
+        if (slot < 0).any():
+            (at,) = first(slot < 0)
+            raise TSMDPError(f"transition {at}: {self._impossible(state[at], action[at], successor[at])}")
+        table = np.zeros(layout.shape, dtype=np.int64)
+        np.add.at(table, (state, action, slot), 1)
+        return table
+
+    def __repr__(self) -> str:
+        sites = ", ".join(f"{name}{list(shape) or ''}" for name, shape in self.sites.items()) or "none"
+        grid = f"; on a grid of {len(self._finite.log_prior):,}" if self._grids else ""
+        size = f"{self.num_states} states, {self.num_actions} actions"
+        return f"ParametricMDP({self.name}: {size}; parameters {sites}{grid})"
+
+    def _check_names(self, values: Mapping[str, Any]) -> None:
+        for name in values:
+            if name not in self.sites:
+                raise unknown("latent site", name, self.sites)
+
+    def _infinite_sites(self) -> list[str]:
+        return [
+            site.name
+            for site in self._program.sites
+            if site.name not in self._grids and not (site.discrete and np.isfinite(self._bounds[:, site.span]).all())
+        ]
+
+    @functools.cached_property
+    @float64
+    def _finite(self) -> finite.FiniteSet:
+        axes = {
+            site.name: self._grids[site.name] if site.name in self._grids else finite.support_axis(site, self._bounds)
+            for site in self._program.sites
+        }
+        return finite.enumerate_set(self._program, self._layout, axes, set(self._grids))
+
+    @property
+    def _possible(self) -> np.ndarray:
+        """[S, A, K]: the slots to which some parameter value gives a positive probability."""
+        enumerable = self.is_finite and (self._grids or np.prod(np.ptp(self._bounds, axis=0) + 1) <= 1e6)
+        return self._finite.possible if enumerable else self._seen_possible
+
+    def _possible_outcomes(self) -> np.ndarray:
+        """[S, A, K]: true in the first slot of each successor that can occur."""
+        if "outcomes" not in self._cache:
+            self._cache["outcomes"] = self._layout.merged(self._possible)
+        return self._cache["outcomes"]
+
+    def _possible_slots(self, states: np.ndarray, actions: np.ndarray, next_states: np.ndarray) -> np.ndarray:
+        """The slot that counts each transition, or -1 where the model rules it out."""
+        slots = self._layout.slots(states, actions, next_states)
+        return np.where(self._possible_outcomes()[states, actions, slots], slots, -1)
+
+    def _impossible(self, state: int, action: int, next_state: int) -> str:
+        if not self._layout.allowed[state, action]:
+            return f"{self._layout.row_label(state, action)} is not allowed"
+        return f"{self._layout.transition_label(state, action, next_state)} is impossible under the model"
+
+    def _checked_counts(self, counts: Any) -> np.ndarray:
+        """A user's J, with each successor's count in its first slot."""
+        table = float_array("the counts", counts)
+        if table.shape != self._layout.shape:
+            raise TSMDPError(
+                f"the counts must have the shape of the kernel, {self._layout.shape}, not {table.shape}; "
+                "mdp.counts builds them"
+            )
+        if (bad := ~((table >= 0) & (table <= 2**53) & (table == np.floor(table)))).any():
+            label = self._layout.transition_label(*first(bad)[:2], self.next_states[first(bad)])
+            raise TSMDPError(f"the count of {label} is {table[first(bad)]:g}, not a whole number from 0 to 2^53")
+        merged = self._layout.merged(table.astype(np.int64))
+        if (bad := (merged > 0) & ~self._possible_outcomes()).any():
+            reason = self._impossible(*first(bad)[:2], self.next_states[first(bad)])
+            raise TSMDPError(f"{reason}, yet its count is {merged[first(bad)]}")
+        return merged
+
+    @float64
+    def _from_prior(self, seed: int, stream: int) -> MDP:
+        key = seed_key(seed, stream)
+        if self._grids or (self.is_finite and not self._program.drawable):
+            index = int(jax.random.categorical(key, self._finite.log_prior))
+            return self.at(**{site: column[index] for site, column in self._finite.values.items()})
+        if not self._program.drawable:
+            raise TSMDPError(
+                "a truth cannot be drawn from a prior that is improper or has a factor or another "
+                "observed site; give one with mdp.at(...)"
+            )
+        if "draw" not in self._cache:
+            self._cache["draw"] = jax.jit(self._program.draw)
+        return self.at(**to_numpy(self._cache["draw"](key)[0]))

@@ -1,0 +1,73 @@
+"""Run a model at many parameter values, to validate it and to learn which transitions it allows."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from tsmdp_ppl._base.errors import TSMDPError
+from tsmdp_ppl._base.layout import ROW_TOLERANCE, Layout
+from tsmdp_ppl._base.mdp import describe
+from tsmdp_ppl._base.precision import seed_key, to_numpy
+from tsmdp_ppl._model.program import Member, Program
+
+PRIOR_PROBES = 512
+
+
+class Findings(NamedTuple):
+    possible: np.ndarray  # [S, A, K] has positive probability at some value
+    log_prior: np.ndarray  # [M] -inf outside the support
+    supported: dict[str, np.ndarray]  # [M] for each site
+    bounds: np.ndarray  # [M, 2, N]
+
+
+def is_valid(layout: Layout, member: Member) -> Array:
+    """`Layout.check_numbers` for compiled code."""
+    rows = jnp.all(member.probs >= -ROW_TOLERANCE, axis=-1)
+    rows &= (jnp.abs(member.probs.sum(axis=-1) - 1) <= ROW_TOLERANCE) & jnp.isfinite(member.rewards)
+    return jnp.all(rows | ~layout.allowed)
+
+
+def tables(layout: Layout, member: Member) -> tuple[Array, Array]:
+    """A member's probabilities and rewards, with zeros in the masked rows."""
+    probs = jnp.where(layout.allowed[..., None], jnp.maximum(member.probs, 0.0), 0.0)
+    return probs, jnp.where(layout.allowed, member.rewards, 0.0)
+
+
+def in_support(member: Member) -> Array:
+    return jnp.all(jnp.array([True, *member.supported.values()]))
+
+
+def prior_draws(program: Program) -> dict[str, np.ndarray]:
+    keys = jax.random.split(seed_key(0), PRIOR_PROBES)
+    return to_numpy(jax.jit(lambda keys: lax.map(lambda key: program.draw(key)[0], keys))(keys))
+
+
+def probe(
+    layout: Layout, member_at: Callable[[Any], Member], values: dict[str, np.ndarray], size: int
+) -> Findings:
+    """Check the model at each of `size` values that the prior supports, one at a time."""
+
+    def visit(possible: Array, at: Any) -> tuple[Array, Any]:
+        member = member_at(at)
+        log_prior = jnp.where(in_support(member), member.log_prior, -jnp.inf)
+        counted = log_prior != -jnp.inf
+        moved = False if member.next_states is None else jnp.any(member.next_states != layout.next_states)
+        possible |= counted & (tables(layout, member)[0] > 0)
+        faults = counted & ~is_valid(layout, member), counted & moved
+        return possible, (log_prior, member.supported, member.bounds, *faults)
+
+    scan = jax.jit(lambda values: lax.scan(visit, jnp.zeros(layout.shape, dtype=bool), values, length=size))
+    possible, (log_prior, supported, bounds, invalid, moved) = to_numpy(scan(values))
+    if moved.any():
+        raise TSMDPError("next_states changes with the parameters; list every possible successor in it instead")
+    for faulty in (invalid, np.isnan(log_prior)):
+        if faulty.any():
+            at = {site: column[np.argmax(faulty)] for site, column in values.items()}
+            member = to_numpy(member_at(at))
+            layout.check_numbers(np.asarray(member.probs), np.asarray(member.rewards), f" at {describe(at)}")
+            raise TSMDPError(f"the prior's density is NaN at {describe(at)}; check its arguments")
+    return Findings(np.asarray(possible), log_prior, supported, bounds)

@@ -1,0 +1,262 @@
+"""A NumPyro model, traced once into the few JAX functions that the rest of the library calls.
+
+Tracing once also fixes the model: changing a global later cannot make two parts of a run disagree.
+"""
+
+import dataclasses
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import jaxpr_as_fun
+from numpyro import distributions as dist
+from numpyro import handlers
+from numpyro.distributions import constraints
+from numpyro.distributions.transforms import biject_to
+
+from tsmdp_ppl._base.errors import TSMDPError
+from tsmdp_ppl._base.precision import seed_key
+from tsmdp_ppl._model.detach import detached
+from tsmdp_ppl._model.transitions import Transitions
+
+Values = dict[str, Array]
+Trace = dict[str, dict[str, Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Site:
+    """A latent site. Its entries are `span` of a `Point`'s `free` or `discrete` vector."""
+
+    name: str
+    shape: tuple[int, ...]
+    discrete: bool
+    free_shape: tuple[int, ...]
+    span: slice
+    support: str
+
+
+class Point(NamedTuple):
+    """The parameters in the sampler's coordinates."""
+
+    free: Array  # [D] the continuous sites, mapped onto all of R^D
+    discrete: Array  # [N]
+
+
+class Member(NamedTuple):
+    """The model at one value of its parameters."""
+
+    values: Values
+    probs: Array  # [S, A, K]
+    rewards: Array  # [S, A]
+    next_states: Array | None  # [S, A, K]
+    log_prior: Array  # [] the density of the values or of the point, whichever was given
+    supported: Values  # [] for each site: is its value in the prior's support?
+    bounds: Array  # [2, N] the range of each discrete entry; infinite where there is none
+
+
+class Program:
+    """The model's sites and functions. Build and call it in 64-bit mode.
+
+    Attributes:
+        at_values: `Values -> Member`.
+        at_point: `Point -> Member`, with the Jacobian in `log_prior`.
+        draw: `key -> (Values, Point)`, from each site's own distribution.
+        drawable: whether `draw` follows the prior. It does not if there are factors or improper priors.
+    """
+
+    def __init__(self, model: Callable[..., Any]) -> None:
+        if not callable(model):
+            raise TSMDPError(f"the model must be a function such as `def model(J=None)`, not {model!r:.60}")
+        self._keyword = _takes_keyword(model)
+        self._model = detached(model)
+        self.drawable = True
+        try:
+            jax.eval_shape(self._read_sites, seed_key(0))
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise TSMDPError(
+                "the model must work on traced values: use jax.numpy and jnp.where, not NumPy, math or `if`, "
+                f"on anything that depends on a parameter ({str(error).splitlines()[0]})"
+            ) from error
+        self.free_size = sum(math.prod(site.free_shape) for site in self.sites if not site.discrete)
+        self.discrete_size = sum(math.prod(site.shape) for site in self.sites if site.discrete)
+        self.draw = _frozen(self._draw, seed_key(0))
+        values, point = jax.eval_shape(self.draw, seed_key(0))
+        self.at_values = _frozen(self._at_values, values)
+        self.at_point = _frozen(self._at_point, point)
+
+    def _run(self, choose: Callable[[dict[str, Any]], Any], counts: Any = None) -> Trace:
+        """Trace the model, with `choose(site)` as the value of each latent site."""
+
+        def substitute(site: dict[str, Any]) -> Any:
+            if site["type"] != "sample" or site["is_observed"]:
+                return None
+            return jnp.zeros(site["fn"].shape(), dtype=int) if site["name"] == "J" else choose(site)
+
+        with handlers.trace() as trace, handlers.substitute(substitute_fn=substitute):
+            self._model(J=counts) if self._keyword else self._model(counts)
+        return trace
+
+    def _run_prior(self, key: Array, counts: Any = None) -> Trace:
+        keys = (jax.random.fold_in(key, index) for index in range(2**31))
+
+        def choose(site: dict[str, Any]) -> Array:
+            prior, key, repeats = site["fn"], next(keys), site["kwargs"].get("sample_shape", ())
+            try:
+                value = prior.sample(key, repeats)
+            except NotImplementedError:
+                self.drawable = False
+                onto = biject_to(prior.support)
+                shape = onto.inverse_shape(prior.shape(repeats))
+                value = onto(jax.random.uniform(key, shape, minval=-2, maxval=2))
+            return jnp.asarray(value, dtype=int if prior.support.is_discrete else float)
+
+        return self._run(choose, counts)
+
+    def _read_sites(self, key: Array) -> None:
+        trace = self._run_prior(key)
+        self.shape: tuple[int, ...] = _checked_shape(trace)
+        if not self._run_prior(key, jnp.zeros(self.shape, dtype=int))["J"]["is_observed"]:
+            raise TSMDPError('the site "J" must observe the model\'s argument: add obs=J to it')
+        self.sites: list[Site] = []
+        used = {True: 0, False: 0}
+        for name, site in trace.items():
+            if site["type"] == "param":
+                raise TSMDPError(f"the site {name!r} is a numpyro.param; give it a prior, or make it a constant")
+            if site["type"] != "sample" or name == "J":
+                continue
+            if site["is_observed"]:
+                self.drawable = False
+                continue
+            support, shape = _checked_support(name, site["fn"]), jnp.shape(site["value"])
+            discrete = bool(support.is_discrete)
+            free_shape = shape if discrete else tuple(biject_to(support).inverse_shape(shape))
+            span = slice(used[discrete], used[discrete] + math.prod(free_shape))
+            used[discrete] = span.stop
+            self.sites.append(Site(name, shape, discrete, free_shape, span, _support_text(site["fn"])))
+
+    def _draw(self, key: Array) -> tuple[Values, Point]:
+        trace = self._run_prior(key)
+        values = {site.name: trace[site.name]["value"] for site in self.sites}
+        free = [
+            biject_to(trace[site.name]["fn"].support).inv(values[site.name])
+            for site in self.sites
+            if not site.discrete
+        ]
+        discrete = [values[site.name] for site in self.sites if site.discrete]
+        return values, Point(_joined(free, float), _joined(discrete, int))
+
+    def _at_values(self, values: Values) -> Member:
+        return self._member(self._run(lambda site: values[site["name"]]), [])
+
+    def _at_point(self, point: Point) -> Member:
+        sites, jacobians = {site.name: site for site in self.sites}, []
+
+        def choose(message: dict[str, Any]) -> Array:
+            site = sites[message["name"]]
+            if site.discrete:
+                return point.discrete[site.span].reshape(site.shape)
+            onto, free = biject_to(message["fn"].support), point.free[site.span].reshape(site.free_shape)
+            value = onto(free)
+            jacobians.append(jnp.sum(onto.log_abs_det_jacobian(free, value)))
+            return value
+
+        return self._member(self._run(choose), jacobians)
+
+    def _member(self, trace: Trace, jacobians: list[Array]) -> Member:
+        densities = [
+            jnp.sum(site["fn"].log_prob(site["value"]) * (1.0 if site["scale"] is None else site["scale"]))
+            for name, site in trace.items()
+            if site["type"] == "sample" and name != "J"
+        ]
+        values = {site.name: trace[site.name]["value"] for site in self.sites}
+        priors = {site.name: trace[site.name]["fn"] for site in self.sites}
+        ranges = [_range(priors[site.name], site.shape) for site in self.sites if site.discrete]
+        kernel = trace["J"]["fn"]
+        return Member(
+            values=values,
+            probs=kernel.probs.astype(float),
+            rewards=jnp.asarray(trace["reward"]["value"], dtype=float),
+            next_states=None if kernel.next_states is None else jnp.asarray(kernel.next_states),
+            log_prior=sum(densities + jacobians, jnp.zeros(())),
+            supported={name: jnp.all(priors[name].support(value)) for name, value in values.items()},
+            bounds=jnp.concatenate([jnp.zeros((2, 0)), *ranges], axis=1),
+        )
+
+
+def _frozen(function: Callable[[Any], Any], example: Any) -> Callable[[Any], Any]:
+    """`function` as it is now, for arguments like `example`."""
+    jaxpr, result = jax.make_jaxpr(function, return_shape=True)(example)
+    run, structure = jaxpr_as_fun(jaxpr), jax.tree.structure(result)
+    return lambda argument: jax.tree.unflatten(structure, run(*jax.tree.leaves(argument)))
+
+
+def _joined(parts: list[Array], dtype: type) -> Array:
+    return jnp.concatenate([jnp.zeros(0, dtype), *map(jnp.ravel, parts)])
+
+
+def _takes_keyword(model: Callable[..., Any]) -> bool:
+    signature = inspect.signature(model)
+    try:
+        signature.bind(J=None)
+    except TypeError:
+        try:
+            signature.bind(None)
+        except TypeError:
+            raise TSMDPError(
+                f"the model must take the counts as its one required argument, `def model(J=None)`, not "
+                f"{signature}; fix other arguments with functools.partial"
+            ) from None
+        return False
+    return True
+
+
+def _checked_shape(trace: Trace) -> tuple[int, ...]:
+    if "J" not in trace or trace["J"]["type"] != "sample":
+        raise TSMDPError('the model has no site "J": add numpyro.sample("J", tp.Transitions(probs), obs=J)')
+    kernel = trace["J"]["fn"]
+    if not isinstance(kernel, Transitions) or trace["J"]["scale"] is not None:
+        raise TSMDPError('the site "J" must be a plain tp.Transitions, outside any plate, mask or scale')
+    if "reward" not in trace or trace["reward"]["type"] != "deterministic":
+        raise TSMDPError('the model has no site "reward": add numpyro.deterministic("reward", rewards)')
+    shape = jnp.asarray(trace["reward"]["value"]).shape
+    if shape != kernel.probs.shape[:2]:
+        raise TSMDPError(f'the site "reward" must have shape [S, A] = {kernel.probs.shape[:2]}, not {shape}')
+    return kernel.probs.shape
+
+
+def _innermost(prior: Any) -> Any:
+    while isinstance(prior, dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution):
+        prior = prior.base_dist
+    return prior
+
+
+def _checked_support(name: str, prior: Any) -> Any:
+    inner = _innermost(prior)
+    if isinstance(inner, dist.Delta):
+        raise TSMDPError(f"the site {name!r} is a Delta; use numpyro.deterministic for a known value")
+    if prior.support.is_discrete and inner.event_shape:
+        raise TSMDPError(
+            f"the site {name!r} is a {type(inner).__name__}, whose entries cannot change one at a time; "
+            "build it from scalar discrete sites"
+        )
+    return prior.support
+
+
+def _support_text(prior: Any) -> str:
+    inner = _innermost(prior)
+    ends = [getattr(inner.support, end, None) for end in ("lower_bound", "upper_bound")]
+    known = all(isinstance(end, int | float | np.number) for end in ends)
+    return type(inner).__name__ + (f", from {ends[0]:g} to {ends[1]:g}" if known else "")
+
+
+def _range(prior: Any, shape: tuple[int, ...]) -> Array:
+    support = _innermost(prior).support
+    ends = (getattr(support, "lower_bound", -jnp.inf), getattr(support, "upper_bound", jnp.inf))
+    if isinstance(support, type(constraints.boolean)):
+        ends = (0, 1)
+    return jnp.stack([jnp.broadcast_to(jnp.asarray(end, dtype=float), shape).ravel() for end in ends])

@@ -1,0 +1,95 @@
+"""The likelihood of transition counts."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from numpyro import distributions as dist
+from numpyro.distributions import constraints
+
+from tsmdp_ppl._base.errors import TSMDPError
+from tsmdp_ppl._base.layout import checked_successors, first_slots, row_fault
+
+# Up to this many slots, comparing all pairs in a row is faster than a scatter.
+_FEW_SLOTS = 8
+
+
+class Transitions(dist.Distribution):
+    """The transition counts J of an MDP, as one observation with the shape of `probs`.
+
+    `log_prob(J)` is the sum of J x log p: the log probability of the observed transitions, as in the paper's
+    equation (1). Slots of one row that name the same successor are one outcome, and their probabilities add.
+
+    Args:
+        probs: dense `[S, A, S]`, or sparse `[S, A, K]` with `next_states`. A masked action's row may be zero.
+        next_states: `[S, A, K]`, the successor that each slot names. It may not depend on the parameters.
+        visits: `[S, A]` or one number: how many transitions `sample` draws from each row.
+    """
+
+    arg_constraints: dict[str, Any] = {}  # noqa: RUF012
+    support = constraints.independent(constraints.nonnegative_integer, 3)
+    pytree_data_fields = ("probs", "next_states", "visits", "_first_slot")
+
+    def __init__(
+        self,
+        probs: ArrayLike,
+        next_states: ArrayLike | None = None,
+        *,
+        visits: ArrayLike = 1,
+        validate_args: bool | None = None,
+    ) -> None:
+        self.probs = jnp.asarray(probs) * 1.0
+        self.next_states = next_states
+        self.visits = visits
+        self._first_slot: Any = None
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(next_states)):
+            # Built with jax.numpy inside a trace. ParametricMDP checks the values once they are known.
+            self.next_states = successors = jnp.asarray(next_states)
+            if successors.shape != self.probs.shape or successors.ndim != 3:
+                raise TSMDPError(
+                    f"probs and next_states must both have shape [S, A, K], not {self.probs.shape} "
+                    f"and {successors.shape}"
+                )
+            self._first_slot = jnp.argmax(successors[..., None] == successors[..., None, :], axis=-1)
+        else:
+            self.next_states = checked_successors(self.probs.shape, next_states)
+            if self.next_states is not None:
+                self._first_slot = first_slots(self.next_states)
+        super().__init__(event_shape=self.probs.shape, validate_args=validate_args)
+        if self._validate_args and not isinstance(self.probs, jax.core.Tracer):
+            known = np.asarray(self.probs, dtype=float)
+            if fault := row_fault(known, known.any(axis=-1)):
+                (state, action), what = fault
+                raise TSMDPError(f"the probabilities of state {state}, action {action} {what}")
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        if jnp.shape(value)[-3:] != self.probs.shape:
+            raise TSMDPError(f"J must have the shape of probs, {self.probs.shape}, not {jnp.shape(value)}")
+        return log_likelihood(pooled(self.probs, self._first_slot), jnp.asarray(value))
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        totals = self.probs.sum(axis=-1, keepdims=True)
+        probs = jnp.where(totals > 0, self.probs / totals, 1 / self.probs.shape[-1])
+        visits = jnp.where(totals[..., 0] > 0, self.visits, 0)
+        return jax.random.multinomial(key, visits, probs, shape=sample_shape + self.probs.shape).astype(int)
+
+
+def pooled(probs: Array, first_slot: Any) -> Array:
+    """[S, A, K]: the chance of each slot's successor, over all the slots that name it."""
+    slots = probs.shape[-1]
+    if first_slot is None or (isinstance(first_slot, np.ndarray) and (first_slot == np.arange(slots)).all()):
+        return probs
+    if slots <= _FEW_SLOTS:
+        together = first_slot[..., None] == first_slot[..., None, :]
+        return jnp.sum(jnp.where(together, probs[..., None, :], 0.0), axis=-1)
+    states, actions, _ = np.indices(probs.shape, sparse=True)
+    return jnp.zeros_like(probs).at[states, actions, first_slot].add(probs)[states, actions, first_slot]
+
+
+def log_likelihood(chances: Array, counts: Array) -> Array:
+    """The sum of counts x log chances over the last three axes."""
+    # Masking before the log keeps the gradient finite at a probability of zero that was never observed.
+    return jnp.sum(counts * jnp.log(jnp.where(counts > 0, chances, 1.0)), axis=(-3, -2, -1))

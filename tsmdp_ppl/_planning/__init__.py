@@ -1,0 +1,1 @@
+"""Average-reward optimal policies."""

@@ -1,0 +1,71 @@
+"""`solve`: the planner for one known MDP."""
+
+import dataclasses
+import itertools
+
+import jax
+import numpy as np
+
+from tsmdp_ppl._base.checks import first
+from tsmdp_ppl._base.errors import TSMDPError
+from tsmdp_ppl._base.mdp import MDP
+from tsmdp_ppl._base.precision import float64, to_numpy
+from tsmdp_ppl._planning.planner import make_board, plan
+
+_plan = jax.jit(plan)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """An average-reward optimal policy and its values.
+
+    Attributes:
+        policy: `[S]`. Ties go to the lowest action, or to the first policy of a restricted class.
+        gain: the long-run reward per step from the start state.
+        gains: `[S]`, the same from each state.
+        bias: `[S]`, relative values h with g + h = r + P h under `policy`; zero at the start state.
+        gaps: `[S, A]`, the Bellman gaps g + h - r - P h; infinite where an action is masked.
+        optimal_actions: `[S, A]`, true for the policy's actions and those tied with them.
+    """
+
+    policy: np.ndarray
+    gain: float
+    gains: np.ndarray
+    bias: np.ndarray
+    gaps: np.ndarray
+    optimal_actions: np.ndarray
+    _mdp: MDP
+
+    def __repr__(self) -> str:
+        actions, states = self._mdp.action_names, self._mdp.state_names or range(len(self.policy))
+        lines, start = [f"gain {self.gain:.10g}"], 0
+        for action, run in itertools.groupby(self.policy):
+            end = start + len(list(run)) - 1
+            span = f"state {states[start]}" if start == end else f"states {states[start]} to {states[end]}"
+            lines.append(f"{span}: {actions[action] if actions else f'action {action}'}")
+            start = end + 1
+        return "\n".join(lines if len(lines) <= 40 else [*lines[:39], f"... and {len(lines) - 39} more lines"])
+
+
+@float64
+def solve(mdp: MDP) -> Solution:
+    """The policy with the best long-run average reward from every state, verified, or an error."""
+    if not isinstance(mdp, MDP):
+        raise TSMDPError(f"solve needs an MDP, such as family.at(...), not a {type(mdp).__name__}")
+    result = to_numpy(_plan(make_board(mdp._layout, mdp.probs > 0), mdp.probs, mdp.rewards))
+    gains, bias, unverified = np.asarray(result.gains), np.asarray(result.bias), np.asarray(result.unverified)
+    if unverified.any():
+        raise TSMDPError(
+            f"the policy could not be verified as optimal in {mdp._layout.state_label(*first(unverified))}: "
+            f"the chain mixes too slowly for float64 (the bias spans {np.ptp(bias):.3g}); "
+            "set negligible probabilities to zero, or use fewer states"
+        )
+    return Solution(
+        policy=np.asarray(result.policy),
+        gain=float(gains[mdp.start_state]),
+        gains=gains,
+        bias=bias - bias[mdp.start_state],
+        gaps=np.where(mdp.allowed, result.gaps, np.inf),
+        optimal_actions=np.asarray(result.optimal),
+        _mdp=mdp,
+    )

@@ -1,0 +1,1 @@
+"""Posterior draws from transition counts."""

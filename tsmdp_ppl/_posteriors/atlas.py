@@ -1,0 +1,162 @@
+"""The posterior's modes, each with its patch, kept up to date as the counts grow.
+
+The atlas is refitted whenever the new counts may have doubled the precision in some direction, and each
+time fresh searches start from the prior. As a mixture, it proposes Metropolis jumps between the modes.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from tsmdp_ppl._model.program import Point
+from tsmdp_ppl._posteriors.exact import draw_index
+from tsmdp_ppl._posteriors.patches import Patch, choose, fit_patch, leverage, small_patch, squared_distance
+from tsmdp_ppl._posteriors.target import Target
+
+_FEW_COORDINATES = 32
+_MAX_SEARCHES = 256  # while no point with any mass has been found
+
+
+class Atlas(NamedTuple):
+    patches: Patch  # [M, ...]; the first `size` are in use
+    size: Array  # []
+    counts: Array  # [S, A, K] at the last refit
+    centre_potentials: Array  # [M] under those counts
+    leverage: Array  # [D, S, A] the largest among the modes that matter
+    searched_at: Array  # [] the number of transitions at the last wide search; -1 before the first
+
+
+def empty_atlas(target: Target) -> Atlas:
+    room = 16 if target.size <= _FEW_COORDINATES else 4
+    blank = small_patch(Point(jnp.zeros(target.size), jnp.zeros(target.bounds.shape[1], dtype=int)))
+    return Atlas(
+        patches=jax.tree.map(lambda field: jnp.broadcast_to(field, (room, *field.shape)), blank),
+        size=jnp.array(0),
+        counts=jnp.zeros(target.shape),
+        centre_potentials=jnp.zeros(room),
+        leverage=jnp.zeros((target.size, *target.shape[:2])),
+        searched_at=jnp.array(-1.0),
+    )
+
+
+def patch_at(atlas: Atlas, index: Array) -> Patch:
+    return jax.tree.map(lambda field: field[index], atlas.patches)
+
+
+def is_stale(atlas: Atlas, counts: Array) -> Array:
+    growth = jnp.sum(atlas.leverage * jnp.sum(counts - atlas.counts, axis=-1), axis=(1, 2))
+    return (growth.max() > 1) | (growth.sum() > 1 + np.sqrt(len(growth))) | _search_due(atlas, counts)
+
+
+def _search_due(atlas: Atlas, counts: Array) -> Array:
+    return (atlas.searched_at < 0) | (counts.sum() >= jnp.maximum(2 * atlas.searched_at, 8))
+
+
+def refit(target: Target, atlas: Atlas, chain: Point, counts: Array, key: Array) -> tuple[Atlas, Array]:
+    """Refit the known modes, then search from the chain's position and from fresh points.
+
+    Also tells whether a fresh search found a mode that had been missing while it held real mass.
+    """
+    room = len(atlas.centre_potentials)
+    wide = _search_due(atlas, counts)
+    leap = counts.sum() >= 4 * atlas.searched_at
+    fresh = jnp.where(wide, jnp.where(leap, 2 * room, room // 2), room // 8)
+
+    def search(carry: tuple[Array, Patch, Array]) -> tuple[Array, Patch, Array]:
+        index, found, missed = carry
+        point = choose(index == atlas.size, chain, target.anywhere(jax.random.fold_in(key, index), index % 4 == 3))
+        start = choose(index < atlas.size, patch_at(atlas, index), small_patch(point))
+        patch, converged = fit_patch(target, start, counts)
+        found, is_new = _insert(found, patch, converged)
+        missed |= (index > atlas.size) & is_new & _was_missing(target, atlas, patch)
+        return index + 1, found, missed
+
+    def unfinished(carry: tuple[Array, Patch, Array]) -> Array:
+        index, found, _ = carry
+        return (index <= atlas.size + fresh) | (jnp.isinf(found.energy.min()) & (index < _MAX_SEARCHES))
+
+    first = (jnp.array(0), empty_atlas(target).patches, jnp.array(False))
+    _, found, missed = lax.while_loop(unfinished, search, first)
+    found = jax.tree.map(lambda field: field[jnp.argsort(found.energy)], found)
+    atlas = atlas._replace(
+        patches=found,
+        size=jnp.isfinite(found.energy).sum(),
+        counts=counts,
+        searched_at=jnp.where(wide, counts.sum(), atlas.searched_at),
+    )
+    largest = lax.fori_loop(
+        0,
+        jnp.sum(found.energy < found.energy[0] + 12),
+        lambda index, largest: jnp.maximum(largest, leverage(target, patch_at(atlas, index))),
+        jnp.zeros_like(atlas.leverage),
+    )
+    return atlas._replace(centre_potentials=_centre_potentials(target, atlas, counts), leverage=largest), missed
+
+
+def _insert(found: Patch, patch: Patch, converged: Array) -> tuple[Patch, Array]:
+    """Put `patch` in the place of its twin, or else of the lightest patch, if it is heavier."""
+    near = squared_distance(found, patch.centre) < 1 + len(patch.centre) / 4
+    twins = jnp.isfinite(found.energy) & near & jnp.all(found.discrete == patch.discrete, axis=-1)
+    place = jnp.where(twins.any(), twins.argmax(), found.energy.argmax())
+    kept = (patch.energy < found.energy[place]) & (converged | (patch.energy < found.energy.min() + 3))
+    found = jax.tree.map(lambda fields, new: fields.at[place].set(jnp.where(kept, new, fields[place])), found, patch)
+    return found, kept & ~twins.any() & converged
+
+
+def _was_missing(target: Target, atlas: Atlas, patch: Patch) -> Array:
+    """Was `patch` out of the old atlas's reach, with a fifth of the heaviest mode's mass under the old counts?"""
+    known = jnp.isfinite(atlas.patches.energy)
+    reached = jnp.any(known & (squared_distance(atlas.patches, patch.centre) < 12 + 2 * target.size))
+    energy = target.potential(patch.centre, patch.discrete, atlas.counts) + target.size / 2 - patch.log_volume
+    return known.any() & ~reached & (energy < atlas.patches.energy.min() + np.log(5))
+
+
+def _centre_potentials(target: Target, atlas: Atlas, counts: Array) -> Array:
+    def fill(index: Array, potentials: Array) -> Array:
+        value = target.potential(atlas.patches.centre[index], atlas.patches.discrete[index], counts)
+        return jnp.where(jnp.arange(len(potentials)) == index, value, potentials)
+
+    # With one mode there is nothing to weigh.
+    return lax.fori_loop(0, jnp.where(atlas.size > 1, atlas.size, 0), fill, jnp.zeros_like(atlas.centre_potentials))
+
+
+def shares(target: Target, atlas: Atlas, counts: Array) -> Array:
+    """[M]: each mode's estimated share of the posterior, corrected for the counts since the last refit."""
+    energy = atlas.patches.energy + _centre_potentials(target, atlas, counts) - atlas.centre_potentials
+    return jax.nn.softmax(-jnp.minimum(energy, jnp.where(jnp.isfinite(atlas.patches.energy), 1e300, jnp.inf)))
+
+
+def log_weights(atlas: Atlas, estimated: Array) -> Array:
+    """[M]: how often to propose each mode. No estimate is trusted so far as to leave a mode out."""
+    return jnp.log(0.95 * estimated + 0.05 * jnp.isfinite(atlas.patches.energy) / atlas.size)
+
+
+def _degrees(point_size: int) -> int:
+    """Of the Student t proposals, whose tails let a chain that the data have left behind jump back."""
+    return 4 + point_size
+
+
+def _stray(discrete_size: int) -> float:
+    """A proposed discrete entry lies k from its patch's with probability proportional to this to the |k|."""
+    return 0.05 / max(discrete_size, 1)
+
+
+def propose(atlas: Atlas, weights: Array, key: Array) -> Point:
+    size, discrete_size = atlas.patches.centre.shape[1], atlas.patches.discrete.shape[1]
+    patch_key, normal_key, stray_key = jax.random.split(key, 3)
+    patch = patch_at(atlas, draw_index(patch_key, weights))
+    normal = jax.random.normal(normal_key, (size + _degrees(size),))
+    student = normal[:size] / jnp.sqrt(jnp.mean(normal[size:] ** 2))
+    up, down = jnp.floor(jax.random.exponential(stray_key, (2, discrete_size)) / -np.log(_stray(discrete_size)))
+    return Point(patch.centre + jnp.sum(patch.scale * student, axis=1), patch.discrete + (up - down).astype(int))
+
+
+def log_proposal(atlas: Atlas, weights: Array, point: Point) -> Any:
+    """[M]: each patch's part of the density of `propose` at `point`, up to one constant."""
+    size, degrees = len(point.free), _degrees(len(point.free))
+    student = -(degrees + size) / 2 * jnp.log1p(squared_distance(atlas.patches, point.free) / degrees)
+    strayed = jnp.abs(atlas.patches.discrete - point.discrete).sum(axis=-1) * np.log(_stray(len(point.discrete)))
+    return weights + student + strayed - atlas.patches.log_volume

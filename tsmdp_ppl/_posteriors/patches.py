@@ -1,0 +1,125 @@
+"""Fit a Gaussian to one mode of the posterior. It sets NUTS's metric there, and is never itself a draw.
+
+The fit minimises the variational free energy, E[potential] - log det(scale), estimated at the centre and at
+2D fixed points around it. Unlike the curvature at a maximum, that stays meaningful at a boundary, at a kink
+and in the funnel of a hierarchical prior, and it needs first derivatives only.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy.fft import dct
+
+from tsmdp_ppl._model.program import Point
+from tsmdp_ppl._posteriors.target import Target
+
+_REACH = np.sqrt(2.0)  # in standard deviations; it leaves half of the weight for the centre
+_FLATTEST = 1 / 16  # so that a scale grows at most fourfold in one step
+_MAX_STEPS = 120
+
+
+class Patch(NamedTuple):
+    """free = centre + scale @ standard normal, at one setting of the discrete sites."""
+
+    centre: Array  # [D]
+    discrete: Array  # [N]
+    scale: Array  # [D, D], lower triangular once fitted
+    unscale: Array  # [D, D], its inverse
+    log_volume: Array  # [] log det(scale)
+    energy: Array  # [] about minus the log of the mode's mass; infinite for no patch
+
+
+class _Slopes(NamedTuple):
+    energy: Array  # []
+    gradient: Array  # [D], in standard deviations
+    curvature: Array  # [D, D], the identity when the scale fits
+
+
+def choose(condition: Array, yes: Any, no: Any) -> Any:
+    """`jnp.where` over two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+
+
+def small_patch(point: Point) -> Patch:
+    """Where a search starts: narrow enough to stay in the basin of `point`."""
+    identity = jnp.eye(len(point.free))
+    log_volume = jnp.array(len(point.free) * np.log(0.1))
+    return Patch(point.free, point.discrete, identity / 10, identity * 10, log_volume, jnp.array(jnp.inf))
+
+
+def squared_distance(patch: Patch, free: Array) -> Array:
+    """From the centre, in standard deviations. `patch` may have a leading batch axis."""
+    return jnp.sum(jnp.sum(patch.unscale * (free - patch.centre)[..., None, :], axis=-1) ** 2, axis=-1)
+
+
+def fit_patch(target: Target, start: Patch, counts: Array) -> tuple[Patch, Array]:
+    """Damped natural-gradient descent from `start`. Also tells whether it converged."""
+    size = target.size
+
+    def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        best, slopes, trial, rate, _, steps = carry
+        found = _measure(target, trial, counts)
+        better = found.energy < slopes.energy
+        best, slopes = choose(better, (trial, found), (best, slopes))
+        rate = jnp.where(better, jnp.minimum(3 * rate, 1.0), rate / 4)
+
+        curvatures, axes = jnp.linalg.eigh(slopes.curvature)
+        along = axes.T @ slopes.gradient
+        newton = along / jnp.maximum(jnp.abs(curvatures), _FLATTEST)
+        precision = jnp.maximum(curvatures, _FLATTEST)
+        trial = best._replace(
+            centre=best.centre - rate * best.scale @ (axes @ newton),
+            scale=best.scale @ (axes * precision ** (-rate / 2)) @ axes.T,
+            log_volume=best.log_volume - rate / 2 * jnp.log(precision).sum(),
+        )
+        to_gain = (along @ newton + jnp.sum(precision - 1 - jnp.log(precision))) / 2
+        # While some of the points have no mass, draw them in towards the centre.
+        blind = ~jnp.isfinite(slopes.energy)
+        best = choose(blind, best._replace(scale=best.scale / 10, log_volume=best.log_volume - size * np.log(10)), best)
+        return best, slopes, choose(blind, best, trial), rate, jnp.where(blind, jnp.inf, to_gain), steps + 1
+
+    def unfinished(carry: tuple[Any, ...]) -> Array:
+        _, _, _, rate, to_gain, steps = carry
+        return (to_gain > 0.01 * np.sqrt(size)) & (rate > 1e-7) & (steps < _MAX_STEPS)
+
+    unknown = _Slopes(jnp.array(jnp.inf), jnp.zeros(size), jnp.eye(size))
+    first = (start, unknown, start, jnp.array(1.0), jnp.array(jnp.inf), jnp.array(0))
+    best, slopes, _, _, to_gain, _ = lax.while_loop(unfinished, step, first)
+    # The same covariance from a triangular factor, whose axes follow the model's own coordinates.
+    scale = jnp.linalg.qr(best.scale.T, mode="r").T
+    scale = scale * jnp.sign(jnp.diag(scale))
+    unscale = jax.scipy.linalg.solve_triangular(scale, jnp.eye(size), lower=True)
+    return best._replace(scale=scale, unscale=unscale, energy=slopes.energy), to_gain < 0.5 * np.sqrt(size)
+
+
+def _measure(target: Target, patch: Patch, counts: Array) -> _Slopes:
+    size = target.size
+    # Orthogonal directions that each move every coordinate by about one standard deviation.
+    directions = np.sqrt(size) * dct(np.eye(size), norm="ortho", axis=0)
+    offsets = _REACH * np.concatenate([directions, -directions, np.zeros((1, size))])
+    weights = np.append(np.full(2 * size, 1 / (4 * size)), 0.5)
+    potentials, gradients = lax.map(
+        lambda free: jax.value_and_grad(target.potential)(free, patch.discrete, counts),
+        patch.centre + offsets @ patch.scale.T,
+    )
+    gradients = gradients @ patch.scale
+    curvature = (gradients[:size] - gradients[size:-1]).T @ directions / (2 * _REACH * size)
+    energy = jnp.where(jnp.isfinite(gradients).all(), weights @ potentials - patch.log_volume, jnp.inf)
+    return _Slopes(energy, weights @ gradients, (curvature + curvature.T) / 2)
+
+
+def leverage(target: Target, patch: Patch) -> Array:
+    """[D, S, A]: the share by which one more visit to (s, a) raises the precision along each axis."""
+
+    def along(axis: Array) -> Array:
+        def roots(free: Array) -> Array:
+            return jnp.sqrt(target.member(Point(free, patch.discrete)).probs)
+
+        # A Hellinger distance: the Fisher information, averaged over the patch's width.
+        ends = lax.map(roots, jnp.stack([patch.centre + axis, patch.centre - axis]))
+        return jnp.nansum((ends[0] - ends[1]) ** 2, axis=-1)
+
+    return lax.map(along, patch.scale.T)

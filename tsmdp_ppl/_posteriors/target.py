@@ -1,0 +1,47 @@
+"""The posterior density in the sampler's coordinates."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tsmdp_ppl._model.family import ParametricMDP
+from tsmdp_ppl._model.probe import in_support
+from tsmdp_ppl._model.program import Member, Point
+from tsmdp_ppl._model.transitions import log_likelihood, pooled
+
+
+class Target:
+    """A model with no continuous site gets one standard normal coordinate, so that NUTS has one to move."""
+
+    def __init__(self, mdp: ParametricMDP) -> None:
+        self._program, self._layout = mdp._program, mdp._layout
+        self.size = max(self._program.free_size, 1)
+        self.shape = self._layout.shape
+        self.bounds = mdp._bounds
+        self.values = mdp._cache.setdefault("values", jax.jit(lambda point: self.member(point).values))
+
+    def member(self, point: Point) -> Member:
+        return self._program.at_point(Point(point.free[: self._program.free_size], point.discrete))
+
+    def chances(self, member: Member) -> Array:
+        """[S, A, K]: the probability of each slot's successor."""
+        return pooled(member.probs, None if self._layout.dense else self._layout.first_slot)
+
+    def potential(self, free: Array, discrete: Array, counts: Array) -> Array:
+        """Minus the log posterior density, up to a constant; infinite where there is no mass."""
+        member = self.member(Point(free, discrete))
+        padding = 0.5 * jnp.sum(free[self._program.free_size :] ** 2)
+        value = padding - member.log_prior - log_likelihood(self.chances(member), counts)
+        supported = in_support(member) if len(discrete) else True
+        return jnp.where(jnp.isfinite(value) & supported, value, jnp.inf)
+
+    def from_prior(self, key: Array) -> Point:
+        free, discrete = self._program.draw(key)[1]
+        return Point(jnp.pad(free, (0, self.size - len(free))), discrete)
+
+    def anywhere(self, key: Array, central: Array) -> Point:
+        """A draw from the prior or, since a vague prior's draws can all be absurd, one near the origin."""
+        prior_key, central_key = jax.random.split(key)
+        free, discrete = self.from_prior(prior_key)
+        near_origin = jax.random.uniform(central_key, free.shape, minval=-2, maxval=2)
+        return Point(jnp.where(central | ~jnp.isfinite(free), near_origin, free), discrete)
