@@ -60,3 +60,22 @@ def random_mdp(rng, states, actions):
     allowed = rng.random((states, actions)) < 0.7
     allowed[np.arange(states), rng.integers(actions, size=states)] = True
     return probs / probs.sum(axis=-1, keepdims=True), rng.integers(-2, 3, (states, actions)) * 1.0, allowed
+
+
+def bus_tables(increments, states=90):
+    """Rust's (1987) bus engines at his group 4 costs."""
+    probs = np.zeros((states, 2, states))
+    for state in range(states):
+        for step, chance in enumerate(increments):
+            probs[state, 0, min(state + step, states - 1)] += chance
+            probs[state, 1, step] += chance
+    return probs, np.stack([-0.001 * 2.293 * np.arange(states), np.full(states, -10.075)], axis=1)
+
+
+def birth_death_gain(probs, rewards, policy):
+    """From detailed balance."""
+    rows, policy = np.arange(len(probs)), np.asarray(policy, dtype=int)
+    up, down = probs[rows[:-1], policy[:-1], rows[1:]], probs[rows[1:], policy[1:], rows[:-1]]
+    log_mass = np.r_[0, np.cumsum(np.log(up / down))]
+    mass = np.exp(log_mass - log_mass.max())
+    return mass @ rewards[rows, policy] / mass.sum()

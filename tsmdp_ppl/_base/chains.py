@@ -74,14 +74,16 @@ def evaluate(fronts: Fronts, next_states: Array, probs: Array, rewards: Array, p
         return jnp.append(jnp.stack([outward, inward], axis=1), 0.0)[fronts.cell]
 
     bias = above[fronts.step, -1]
-    return Evaluation(gains, gain_size, bias, by_slot(-above, above), by_slot(size, size), log_mass[fronts.step])
+    return Evaluation(
+        gains, gain_size, bias, by_slot(-above, above), by_slot(size, size), log_mass[fronts.step]
+    )
 
 
 def _reduce(fronts: Fronts, moves: Array, anchors: Array) -> _Reduction:
     """Remove every state. The last state of a closed class without an anchor becomes its anchor."""
     width = len(fronts.lanes)
 
-    def remove(front: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, _Reduction]:
+    def remove(front: Array, inputs: tuple[Any, Array, Array]) -> tuple[Array, _Reduction]:
         lane, own, anchor = inputs
         lanes = jnp.arange(width)
         here = lanes == lane
@@ -113,7 +115,9 @@ def _stationary(reduction: _Reduction) -> tuple[Array, Array]:
 
     log_inflow = jnp.log(reduction.inflow) - jnp.log(reduction.leave)[:, None]
     inputs = (jnp.arange(states), reduction.lane, log_inflow, reduction.anchored)
-    return lax.scan(restore, (jnp.full(width, -jnp.inf), jnp.zeros(width, dtype=int)), inputs, reverse=True)[1]
+    return lax.scan(restore, (jnp.full(width, -jnp.inf), jnp.zeros(width, dtype=int)), inputs, reverse=True)[
+        1
+    ]
 
 
 def _heaviest_of_each_class(log_mass: Array, label: Array) -> Array:

@@ -48,7 +48,7 @@ def index_array(name: str, value: Any, size: int) -> np.ndarray:
     return array.astype(np.int64)
 
 
-def first(mask: np.ndarray) -> tuple[int, ...]:
+def first(mask: Any) -> tuple[int, ...]:
     """The index of the first true entry."""
     return tuple(int(i) for i in np.unravel_index(np.argmax(mask), mask.shape))
 

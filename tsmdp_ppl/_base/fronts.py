@@ -37,7 +37,8 @@ def schedule(layout: Layout, possible: np.ndarray) -> Fronts:
     graph = graph + graph.T
 
     order = min(_candidate_orders(graph), key=lambda order: _width(graph, order))
-    width = _width(graph, order) + 1
+    # Tiny MDPs of one size all get the same width, and so share one compilation.
+    width = (states if states <= 8 else _width(graph, order)) + 1
     require_memory(
         _WORKING_COPIES * states * width,
         f"planning over {states:,} states, {width - 1:,} of which must be solved together,",
@@ -47,7 +48,9 @@ def schedule(layout: Layout, possible: np.ndarray) -> Fronts:
     lane = _assign_lanes(_entry_steps(graph, order))
     leaves, arrives = step[source], step[target]
     cell = np.full(layout.shape, states * 2 * width)
-    cell[moves] = (2 * np.minimum(leaves, arrives) + (arrives < leaves)) * width + lane[np.maximum(leaves, arrives)]
+    cell[moves] = (2 * np.minimum(leaves, arrives) + (arrives < leaves)) * width + lane[
+        np.maximum(leaves, arrives)
+    ]
     return Fronts(order, step, lane, np.arange(width), cell)
 
 

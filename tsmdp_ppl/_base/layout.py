@@ -56,6 +56,11 @@ class Layout:
             found[self.next_states[states, actions, slot] == next_states] = slot
         return found
 
+    def first_transition(self, slots: np.ndarray) -> tuple[int, int, int]:
+        """The state, action and successor of the first true entry of `slots[S, A, K]`."""
+        state, action, slot = first(slots)
+        return state, action, int(self.next_states[state, action, slot])
+
     def state_label(self, state: int) -> str:
         return _label("state", state, self.state_names)
 
@@ -111,7 +116,7 @@ def first_slots(next_states: np.ndarray) -> np.ndarray:
     return result
 
 
-def row_fault(probs: np.ndarray, checked: np.ndarray) -> tuple[tuple[int, ...], str] | None:
+def row_fault(probs: np.ndarray, checked: Any) -> tuple[tuple[int, ...], str] | None:
     """The first of the `checked` rows that is not a distribution, and what is wrong with it."""
     with np.errstate(invalid="ignore"):
         totals = probs.sum(axis=-1)
@@ -161,7 +166,9 @@ def make_layout(
     states, actions, _ = shape
     require_kernel_memory(shape)
     layout = Layout(
-        next_states=np.broadcast_to(np.arange(states), shape) if successors is None else read_only(successors),
+        next_states=np.broadcast_to(np.arange(states), shape)
+        if successors is None
+        else read_only(successors),
         dense=successors is None,
         allowed=read_only(_checked_mask(allowed, (states, actions))),
         start_state=0,

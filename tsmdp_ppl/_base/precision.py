@@ -22,10 +22,13 @@ def float64(function: Callable[P, T]) -> Callable[P, T]:
     return scoped
 
 
+def seed_words(seed: int, stream: int = 0) -> np.ndarray:
+    """The raw key of one of a seed's independent random streams."""
+    return np.random.SeedSequence(seed, spawn_key=(stream,)).generate_state(2)
+
+
 def seed_key(seed: int, stream: int = 0) -> jax.Array:
-    """The random key of one of a seed's independent streams."""
-    words = np.random.SeedSequence(seed, spawn_key=(stream,)).generate_state(2)
-    return as_key(words)
+    return as_key(seed_words(seed, stream))
 
 
 def as_key(words: Any) -> jax.Array:

@@ -1,5 +1,6 @@
 """Algorithm 1 against a simulated MDP, as one compiled loop that can stop and resume at any step."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from tsmdp_ppl._base.errors import Fault
+from tsmdp_ppl._base.precision import seed_words
 from tsmdp_ppl._drivers import progress as epochs
 from tsmdp_ppl._drivers.progress import ENVIRONMENT_STREAM, Progress
 from tsmdp_ppl._drivers.world import SCORES, World
@@ -35,18 +37,17 @@ def start(learner: Learner, seed: int) -> Run:
         np.zeros(len(SCORES)),
         0,
         np.zeros((MAX_CHECKPOINTS, len(SCORES) + 1)),
-        epochs.key_words(seed, ENVIRONMENT_STREAM),
+        seed_words(seed, ENVIRONMENT_STREAM),
     )
     return Run(*jax.tree.map(np.asarray, run))
 
 
 def compiled(learner: Learner, run: Run, world: World) -> Callable[[Run, World, Any, Any], Run]:
-    """`advance` for this learner. It is compiled once, and kept with the model."""
-    key = ("advance", type(learner), repr(learner._settings()))
-    if key not in learner.mdp._cache:
+    """`advance` for this learner. It is compiled once, whatever the horizon, truth or seed."""
+    if "advance" not in learner._cache:
         arguments = (run, world, np.zeros(MAX_CHECKPOINTS, dtype=np.int64), np.int64(0))
-        learner.mdp._cache[key] = jax.jit(advance, static_argnums=0).lower(learner, *arguments).compile()
-    return learner.mdp._cache[key]
+        learner._cache["advance"] = jax.jit(functools.partial(advance, learner)).lower(*arguments).compile()
+    return learner._cache["advance"]
 
 
 def advance(learner: Learner, run: Run, world: World, checkpoints: Array, stretches: Array) -> Run:
@@ -72,17 +73,25 @@ def advance(learner: Learner, run: Run, world: World, checkpoints: Array, stretc
 
     def may_go_on(carry: tuple[Run, Array], stop: Array) -> Array:
         run, left = carry
-        return (run.progress.clock.time < stop) & (left > 0) & (learner._fault(run.progress.memory) == Fault.NONE)
+        return (
+            (run.progress.clock.time < stop)
+            & (left > 0)
+            & (learner._fault(run.progress.memory) == Fault.NONE)
+        )
 
     return lax.while_loop(lambda carry: may_go_on(carry, checkpoints[-1]), block, (run, stretches))[0]
 
 
 def _play_epoch(learner: Learner, run: Run, world: World, noise: Array, stop: Array) -> Run:
     """One pass of Algorithm 1's outer loop, or as much of it as comes before time `stop`."""
-    next_states, thresholds, scores = map(jnp.asarray, (learner.mdp.next_states, world.thresholds, world.scores))
+    next_states, thresholds, scores = map(
+        jnp.asarray, (learner.mdp.next_states, world.thresholds, world.scores)
+    )
 
     # 1. Sample theta_k from the posterior.  2. Set C_k to the optimal policy for theta_k.
-    progress = lax.cond(run.progress.clock.ended, lambda p: epochs.begin_epoch(learner, p), lambda p: p, run.progress)
+    progress = lax.cond(
+        run.progress.clock.ended, lambda p: epochs.begin_epoch(learner, p), lambda p: p, run.progress
+    )
 
     def step(carry: tuple[Progress, Array, Array]) -> tuple[Progress, Array, Array]:
         progress, state, totals = carry

@@ -4,12 +4,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from tsmdp_ppl._base.errors import Fault, TSMDPError
 from tsmdp_ppl._base.mdp import describe
-from tsmdp_ppl._base.precision import as_key, seed_key
+from tsmdp_ppl._base.precision import as_key, seed_words, to_numpy
 from tsmdp_ppl._learners.base import History, Learner, Step
 from tsmdp_ppl._learners.epochs import Epoch
 
@@ -33,25 +32,18 @@ class Progress(NamedTuple):
     history: History
     visits_before: Array  # [S, A] when this epoch began
     clock: Clock
-    key: Array  # [2] raw words; with the epoch's number, they give the epoch's key
+    key: Any  # [2] raw words; with the epoch's number, they give the epoch's key
 
 
 def start(learner: Learner, seed: int) -> Progress:
-    shape, zero = learner.mdp._layout.shape, np.int64(0)
-    progress = Progress(
-        memory=learner.start(),
-        policy=np.zeros(shape[0], dtype=np.int64),  # type: ignore[arg-type]
-        history=History(jnp.zeros(shape, dtype=int), jnp.zeros(shape[:2], dtype=int)),
-        visits_before=jnp.zeros(shape[:2], dtype=int),
-        clock=Clock(*[zero] * 6, ended=np.True_),  # type: ignore[arg-type, misc]
-        key=key_words(seed, LEARNER_STREAM),
-    )
-    # Through NumPy, so that no leaf is weakly typed and every later state has these same types.
-    return jax.tree.map(np.asarray, progress)
-
-
-def key_words(seed: int, stream: int) -> Array:
-    return jax.random.key_data(seed_key(seed, stream))
+    if "start" not in learner._cache:
+        shape = learner.mdp._layout.shape
+        counts, visits, policy = (jnp.zeros(shape[:axes], dtype=int) for axes in (3, 2, 1))
+        clock = Clock._make([0] * (len(Clock._fields) - 1) + [True])
+        blank = Progress(learner.start(), policy, History(counts, visits), visits, clock, None)
+        # Through NumPy, so that no leaf is weakly typed and every later state has these same types.
+        learner._cache["start"] = to_numpy(blank)
+    return learner._cache["start"]._replace(key=seed_words(seed, LEARNER_STREAM))
 
 
 def numbered_key(words: Array, number: Array) -> Array:
@@ -61,7 +53,9 @@ def numbered_key(words: Array, number: Array) -> Array:
 
 def begin_epoch(learner: Learner, progress: Progress) -> Progress:
     clock = progress.clock
-    memory, policy = learner.begin_epoch(progress.memory, progress.history, numbered_key(progress.key, clock.epochs))
+    memory, policy = learner.begin_epoch(
+        progress.memory, progress.history, numbered_key(progress.key, clock.epochs)
+    )
     clock = clock._replace(
         epochs=clock.epochs + 1,
         length=jnp.zeros_like(clock.length),
@@ -97,7 +91,9 @@ def observe(learner: Learner, progress: Progress, step: Step) -> Progress:
 
 def _set(table: Array, index: tuple[Array, ...], value: Array) -> Array:
     # Not `.at[].set`: a scatter would keep XLA from compiling the loop around it as one kernel.
-    return lax.dynamic_update_slice(table, value.reshape((1,) * table.ndim), index, allow_negative_indices=False)
+    return lax.dynamic_update_slice(
+        table, value.reshape((1,) * table.ndim), index, allow_negative_indices=False
+    )
 
 
 def raise_on_fault(learner: Learner, progress: Progress, where: str = "") -> None:

@@ -27,7 +27,12 @@ class Outcome(NamedTuple):
 
 
 def as_dataset(
-    learner: Learner, truths: list[MDP], drawn: bool, seeds: list[int], times: np.ndarray, outcomes: list[Outcome]
+    learner: Learner,
+    truths: list[MDP],
+    drawn: bool,
+    seeds: list[int],
+    times: np.ndarray,
+    outcomes: list[Outcome],
 ) -> xr.Dataset:
     layout = learner.mdp._layout
     records = np.stack([outcome.records for outcome in outcomes])
@@ -89,4 +94,8 @@ def _truth_tables(truth: MDP) -> dict[str, Any]:
         "truth_rewards": (rows, truth.rewards),
         "truth_allowed": (rows, truth.allowed),
     }
-    return tables if truth.policies is None else tables | {"truth_policies": (("policy", "state"), truth.policies)}
+    return (
+        tables
+        if truth.policies is None
+        else tables | {"truth_policies": (("policy", "state"), truth.policies)}
+    )

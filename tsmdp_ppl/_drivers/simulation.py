@@ -79,9 +79,12 @@ def simulate(
             return not interrupted.is_set()
 
         try:
-            outcomes = list(pool.map(lambda *job: _run_seed(learner, *job, times, report), seed_list, worlds))
+            jobs = zip(seed_list, worlds, strict=True)
+            futures = [pool.submit(_run_seed, learner, seed, world, times, report) for seed, world in jobs]
+            outcomes = [_wait_for(future) for future in futures]
         finally:
             interrupted.set()
+            pool.shutdown(cancel_futures=True)
     _warn_about(learner, seed_list, outcomes, int(times[-1]))
     return as_dataset(learner, truths, truth is None, seed_list, times, outcomes)
 
@@ -98,7 +101,11 @@ def checkpoints(horizon: int) -> np.ndarray:
 
 def checked_seeds(seeds: Any, numbers_each: int) -> list[int]:
     listed = isinstance(seeds, Iterable) and not isinstance(seeds, str) and getattr(seeds, "ndim", 1) > 0
-    given = (seeds if hasattr(seeds, "__len__") else list(seeds)) if listed else range(whole_number("seeds", seeds))
+    given = (
+        (seeds if hasattr(seeds, "__len__") else list(seeds))
+        if listed
+        else range(whole_number("seeds", seeds))
+    )
     require_memory(len(given) * numbers_each, f"the results of {len(given):,} seeds", "run fewer at a time")
     chosen = [whole_number("a seed", seed) for seed in given]
     if not chosen:
@@ -110,7 +117,9 @@ def checked_seeds(seeds: Any, numbers_each: int) -> list[int]:
 
 
 @float64
-def _run_seed(learner: Learner, seed: int, world: World, times: np.ndarray, report: Callable[[int], bool]) -> Outcome:
+def _run_seed(
+    learner: Learner, seed: int, world: World, times: np.ndarray, report: Callable[[int], bool]
+) -> Outcome:
     run = loop.start(learner, seed)
     advance = loop.compiled(learner, run, world)
     padded = np.pad(times, (0, loop.MAX_CHECKPOINTS - len(times)), mode="edge")
@@ -137,15 +146,22 @@ def _run_seed(learner: Learner, seed: int, world: World, times: np.ndarray, repo
     )
 
 
+def _wait_for(future: concurrent.futures.Future[Outcome]) -> Outcome:
+    # Only a real signal wakes a wait without a timeout, and an interrupt from a notebook may not be one.
+    while not future.done():
+        concurrent.futures.wait([future], timeout=_CHUNK_SECONDS)
+    return future.result()
+
+
 def _warn_about(learner: Learner, seeds: list[int], outcomes: list[Outcome], horizon: int) -> None:
     affected: dict[str, list[int]] = collections.defaultdict(list)
     for seed, outcome in zip(seeds, outcomes, strict=True):
         concerns = learner._concerns(outcome.numbers, int(outcome.records[-1, -1]))
         if isinstance(learner._rule, Return) and outcome.numbers["longest_epoch"] >= max(200, horizon / 4):
             concerns.append(
-                "the run stalled: one epoch took over a quarter of the horizon without returning to the start "
-                'state, and its policy was never revised; use epochs="guarded", or a start state that every '
-                "policy returns to"
+                "the run stalled: one epoch took over a quarter of the horizon without returning to "
+                'the start state, and its policy was never revised; use epochs="guarded", or a start state '
+                "that every policy returns to"
             )
         for concern in concerns:
             affected[concern].append(seed)

@@ -48,6 +48,13 @@ class Learner(abc.ABC):
     def _rule(self) -> EpochRule:
         return as_rule(self.epochs)
 
+    @functools.cached_property
+    def _cache(self) -> dict[str, Any]:
+        """Compiled functions. Equal built-in learners share them; a user's class may hide state from `==`."""
+        if all(type(part).__module__.startswith("tsmdp_ppl.") for part in (self, self._rule)):
+            return self.mdp._cache.setdefault((type(self), repr(self._settings())), {})
+        return {}
+
     @abc.abstractmethod
     def start(self) -> Any:
         """The state before any observation. It runs outside `jit`, before the other functions."""

@@ -47,7 +47,9 @@ class Guarded(EpochRule):
     """On that visit, or after max(20, 2 x the longest earlier epoch) steps."""
 
     def ends(self, epoch: Epoch) -> Array:
-        return (epoch.state == epoch.start_state) | (epoch.length >= jnp.maximum(20, 2 * epoch.longest_length))
+        return (epoch.state == epoch.start_state) | (
+            epoch.length >= jnp.maximum(20, 2 * epoch.longest_length)
+        )
 
     def __repr__(self) -> str:
         return "guarded"

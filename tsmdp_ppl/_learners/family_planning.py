@@ -33,5 +33,7 @@ def finite_policies(mdp: ParametricMDP) -> tuple[Array, Array]:
             return None, (result.policy, jnp.any(result.unverified))
 
         size = len(mdp._finite.log_prior)
-        mdp._cache["policies"] = jax.jit(lambda values: lax.scan(one, None, values, size)[1])(mdp._finite.values)
+        mdp._cache["policies"] = jax.jit(lambda values: lax.scan(one, None, values, size)[1])(
+            mdp._finite.values
+        )
     return mdp._cache["policies"]

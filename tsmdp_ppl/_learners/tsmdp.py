@@ -89,7 +89,9 @@ class TSMDP(Learner):
 
     def _settings(self) -> dict[str, Any]:
         settings = super()._settings() | {"sampler": resolve_sampler(self.mdp, self.sampler)}
-        return {key: value for key, value in settings.items() if key != "sweeps" or settings["sampler"] == "nuts"}
+        return {
+            key: value for key, value in settings.items() if key != "sweeps" or settings["sampler"] == "nuts"
+        }
 
 
 class _Enumeration:

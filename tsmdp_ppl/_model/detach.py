@@ -20,7 +20,7 @@ _Jitted: Any = type(jax.jit(lambda: None))
 
 
 def detached(model: Any) -> Any:
-    """`model`, or a twin in which every array that it reaches by name is a copy. The original is unchanged."""
+    """`model`, or a twin of it in which every array that it reaches by name is a copy."""
     return _Copier(set()).visit(model)
 
 
@@ -49,7 +49,9 @@ class _Copier:
             changed = self._changed(thing)
             return thing | changed if changed else thing
         if isinstance(thing, functools.partial):
-            return functools.partial(self.visit(thing.func), *self.visit(thing.args), **self.visit(thing.keywords))
+            return functools.partial(
+                self.visit(thing.func), *self.visit(thing.args), **self.visit(thing.keywords)
+            )
         if isinstance(thing, types.MethodType):
             return types.MethodType(self.visit(thing.__func__), self.visit(thing.__self__))
         if isinstance(thing, types.FunctionType):
@@ -60,7 +62,11 @@ class _Copier:
             inner = self.visit(thing.__wrapped__)
             return thing if inner is thing.__wrapped__ else inner
         ours = isinstance(thing, types.SimpleNamespace) or not _is_library(type(thing).__module__)
-        if ours and not isinstance(thing, type) and (changed := self._changed(getattr(thing, "__dict__", {}))):
+        if (
+            ours
+            and not isinstance(thing, type)
+            and (changed := self._changed(getattr(thing, "__dict__", {})))
+        ):
             thing = copy.copy(thing)
             vars(thing).update(changed)
         return thing
@@ -98,7 +104,9 @@ class _Copier:
 
 
 def _is_library(module: str | None) -> bool:
-    return module != "__main__" and str(module).partition(".")[0] in _LIBRARIES and ".models." not in str(module)
+    return (
+        module != "__main__" and str(module).partition(".")[0] in _LIBRARIES and ".models." not in str(module)
+    )
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:

@@ -120,7 +120,9 @@ class ParametricMDP(HasLayout):
             if site.name in values
         }
         if missing := family._infinite_sites():
-            raise TSMDPError(f"on_grid needs a grid for every site without finite support: add {missing[0]!r}")
+            raise TSMDPError(
+                f"on_grid needs a grid for every site without finite support: add {missing[0]!r}"
+            )
         _ = family._finite  # so that a bad grid is refused here
         return family
 
@@ -159,14 +161,17 @@ class ParametricMDP(HasLayout):
         return [
             site.name
             for site in self._program.sites
-            if site.name not in self._grids and not (site.discrete and np.isfinite(self._bounds[:, site.span]).all())
+            if site.name not in self._grids
+            and not (site.discrete and np.isfinite(self._bounds[:, site.span]).all())
         ]
 
     @functools.cached_property
     @float64
     def _finite(self) -> finite.FiniteSet:
         axes = {
-            site.name: self._grids[site.name] if site.name in self._grids else finite.support_axis(site, self._bounds)
+            site.name: self._grids[site.name]
+            if site.name in self._grids
+            else finite.support_axis(site, self._bounds)
             for site in self._program.sites
         }
         return finite.enumerate_set(self._program, self._layout, axes, set(self._grids))
@@ -202,11 +207,13 @@ class ParametricMDP(HasLayout):
                 "mdp.counts builds them"
             )
         if (bad := ~((table >= 0) & (table <= 2**53) & (table == np.floor(table)))).any():
-            label = self._layout.transition_label(*first(bad)[:2], self.next_states[first(bad)])
-            raise TSMDPError(f"the count of {label} is {table[first(bad)]:g}, not a whole number from 0 to 2^53")
+            label = self._layout.transition_label(*self._layout.first_transition(bad))
+            raise TSMDPError(
+                f"the count of {label} is {table[first(bad)]:g}, not a whole number from 0 to 2^53"
+            )
         merged = self._layout.merged(table.astype(np.int64))
         if (bad := (merged > 0) & ~self._possible_outcomes()).any():
-            reason = self._impossible(*first(bad)[:2], self.next_states[first(bad)])
+            reason = self._impossible(*self._layout.first_transition(bad))
             raise TSMDPError(f"{reason}, yet its count is {merged[first(bad)]}")
         return merged
 

@@ -37,7 +37,9 @@ def site_value(site: Site, value: Any) -> np.ndarray:
 
 
 def outside_support(site: Site, value: np.ndarray) -> TSMDPError:
-    return TSMDPError(f"{site.name}={value.tolist()!r:.200} is outside the support of its prior ({site.support})")
+    return TSMDPError(
+        f"{site.name}={value.tolist()!r:.200} is outside the support of its prior ({site.support})"
+    )
 
 
 def grid_axis(site: Site, grid: Any) -> Axis:
@@ -46,7 +48,9 @@ def grid_axis(site: Site, grid: Any) -> Axis:
         points = points[None]
     if not points.size or points.ndim == 0 or points.shape[1:] not in ((), site.shape):
         wanted = f"a list of points of shape {site.shape}, or " if site.shape else ""
-        raise TSMDPError(f"the grid of {site.name!r} must be {wanted}a list of numbers, not shape {points.shape}")
+        raise TSMDPError(
+            f"the grid of {site.name!r} must be {wanted}a list of numbers, not shape {points.shape}"
+        )
     distinct, repeats = np.unique(points, axis=0, return_counts=True)
     if repeats.max() > 1:
         raise TSMDPError(f"the grid has {describe({site.name: distinct[repeats.argmax()]})} more than once")

@@ -17,6 +17,8 @@ def description(mdp: ParametricMDP) -> dict[str, str]:
         "start_state": mdp.start_state,
         "allowed": None if mdp.allowed.all() else mdp.allowed.tolist(),
         "policies": None if mdp.policies is None else mdp.policies.tolist(),
-        "grid": {site: (axis[0] if isinstance(axis, list) else axis).tolist() for site, axis in mdp._grids.items()},
+        "grid": {
+            site: (axis[0] if isinstance(axis, list) else axis).tolist() for site, axis in mdp._grids.items()
+        },
     }
     return {"model": mdp.name, "model_source": source, "model_options": json.dumps(options)}

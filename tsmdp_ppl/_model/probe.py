@@ -63,7 +63,9 @@ def probe(
     scan = jax.jit(lambda values: lax.scan(visit, jnp.zeros(layout.shape, dtype=bool), values, length=size))
     possible, (log_prior, supported, bounds, invalid, moved) = to_numpy(scan(values))
     if moved.any():
-        raise TSMDPError("next_states changes with the parameters; list every possible successor in it instead")
+        raise TSMDPError(
+            "next_states changes with the parameters; list every possible successor in it instead"
+        )
     for faulty in (invalid, np.isnan(log_prior)):
         if faulty.any():
             at = {site: column[np.argmax(faulty)] for site, column in values.items()}

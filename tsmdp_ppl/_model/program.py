@@ -126,7 +126,9 @@ class Program:
         used = {True: 0, False: 0}
         for name, site in trace.items():
             if site["type"] == "param":
-                raise TSMDPError(f"the site {name!r} is a numpyro.param; give it a prior, or make it a constant")
+                raise TSMDPError(
+                    f"the site {name!r} is a numpyro.param; give it a prior, or make it a constant"
+                )
             if site["type"] != "sample" or name == "J":
                 continue
             if site["is_observed"]:

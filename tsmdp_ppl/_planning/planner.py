@@ -74,7 +74,9 @@ def plan(board: Board, probs: Array, rewards: Array, guess: Array | None = None)
 
 def _value_iteration(board: Board, probs: Array, rewards: Array) -> Array:
     def action_values(values: Array) -> Array:
-        return jnp.where(board.allowed, rewards + jnp.sum(probs * values[board.next_states], axis=-1), -jnp.inf)
+        return jnp.where(
+            board.allowed, rewards + jnp.sum(probs * values[board.next_states], axis=-1), -jnp.inf
+        )
 
     def sweep(_: Array, values: Array) -> Array:
         # Keeping part of the old values damps the oscillation of periodic chains.

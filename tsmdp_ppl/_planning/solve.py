@@ -44,7 +44,9 @@ class Solution:
             span = f"state {states[start]}" if start == end else f"states {states[start]} to {states[end]}"
             lines.append(f"{span}: {actions[action] if actions else f'action {action}'}")
             start = end + 1
-        return "\n".join(lines if len(lines) <= 40 else [*lines[:39], f"... and {len(lines) - 39} more lines"])
+        return "\n".join(
+            lines if len(lines) <= 40 else [*lines[:39], f"... and {len(lines) - 39} more lines"]
+        )
 
 
 @float64

@@ -67,7 +67,9 @@ def refit(target: Target, atlas: Atlas, chain: Point, counts: Array, key: Array)
 
     def search(carry: tuple[Array, Patch, Array]) -> tuple[Array, Patch, Array]:
         index, found, missed = carry
-        point = choose(index == atlas.size, chain, target.anywhere(jax.random.fold_in(key, index), index % 4 == 3))
+        point = choose(
+            index == atlas.size, chain, target.anywhere(jax.random.fold_in(key, index), index % 4 == 3)
+        )
         start = choose(index < atlas.size, patch_at(atlas, index), small_patch(point))
         patch, converged = fit_patch(target, start, counts)
         found, is_new = _insert(found, patch, converged)
@@ -93,7 +95,9 @@ def refit(target: Target, atlas: Atlas, chain: Point, counts: Array, key: Array)
         lambda index, largest: jnp.maximum(largest, leverage(target, patch_at(atlas, index))),
         jnp.zeros_like(atlas.leverage),
     )
-    return atlas._replace(centre_potentials=_centre_potentials(target, atlas, counts), leverage=largest), missed
+    return atlas._replace(
+        centre_potentials=_centre_potentials(target, atlas, counts), leverage=largest
+    ), missed
 
 
 def _insert(found: Patch, patch: Patch, converged: Array) -> tuple[Patch, Array]:
@@ -102,12 +106,14 @@ def _insert(found: Patch, patch: Patch, converged: Array) -> tuple[Patch, Array]
     twins = jnp.isfinite(found.energy) & near & jnp.all(found.discrete == patch.discrete, axis=-1)
     place = jnp.where(twins.any(), twins.argmax(), found.energy.argmax())
     kept = (patch.energy < found.energy[place]) & (converged | (patch.energy < found.energy.min() + 3))
-    found = jax.tree.map(lambda fields, new: fields.at[place].set(jnp.where(kept, new, fields[place])), found, patch)
+    found = jax.tree.map(
+        lambda fields, new: fields.at[place].set(jnp.where(kept, new, fields[place])), found, patch
+    )
     return found, kept & ~twins.any() & converged
 
 
 def _was_missing(target: Target, atlas: Atlas, patch: Patch) -> Array:
-    """Was `patch` out of the old atlas's reach, with a fifth of the heaviest mode's mass under the old counts?"""
+    """Was `patch` out of the old atlas's reach, though it had a fifth of the top mode's mass even then?"""
     known = jnp.isfinite(atlas.patches.energy)
     reached = jnp.any(known & (squared_distance(atlas.patches, patch.centre) < 12 + 2 * target.size))
     energy = target.potential(patch.centre, patch.discrete, atlas.counts) + target.size / 2 - patch.log_volume
@@ -120,7 +126,9 @@ def _centre_potentials(target: Target, atlas: Atlas, counts: Array) -> Array:
         return jnp.where(jnp.arange(len(potentials)) == index, value, potentials)
 
     # With one mode there is nothing to weigh.
-    return lax.fori_loop(0, jnp.where(atlas.size > 1, atlas.size, 0), fill, jnp.zeros_like(atlas.centre_potentials))
+    return lax.fori_loop(
+        0, jnp.where(atlas.size > 1, atlas.size, 0), fill, jnp.zeros_like(atlas.centre_potentials)
+    )
 
 
 def shares(target: Target, atlas: Atlas, counts: Array) -> Array:
@@ -150,13 +158,19 @@ def propose(atlas: Atlas, weights: Array, key: Array) -> Point:
     patch = patch_at(atlas, draw_index(patch_key, weights))
     normal = jax.random.normal(normal_key, (size + _degrees(size),))
     student = normal[:size] / jnp.sqrt(jnp.mean(normal[size:] ** 2))
-    up, down = jnp.floor(jax.random.exponential(stray_key, (2, discrete_size)) / -np.log(_stray(discrete_size)))
-    return Point(patch.centre + jnp.sum(patch.scale * student, axis=1), patch.discrete + (up - down).astype(int))
+    up, down = jnp.floor(
+        jax.random.exponential(stray_key, (2, discrete_size)) / -np.log(_stray(discrete_size))
+    )
+    return Point(
+        patch.centre + jnp.sum(patch.scale * student, axis=1), patch.discrete + (up - down).astype(int)
+    )
 
 
 def log_proposal(atlas: Atlas, weights: Array, point: Point) -> Any:
     """[M]: each patch's part of the density of `propose` at `point`, up to one constant."""
     size, degrees = len(point.free), _degrees(len(point.free))
     student = -(degrees + size) / 2 * jnp.log1p(squared_distance(atlas.patches, point.free) / degrees)
-    strayed = jnp.abs(atlas.patches.discrete - point.discrete).sum(axis=-1) * np.log(_stray(len(point.discrete)))
+    strayed = jnp.abs(atlas.patches.discrete - point.discrete).sum(axis=-1) * np.log(
+        _stray(len(point.discrete))
+    )
     return weights + student + strayed - atlas.patches.log_volume

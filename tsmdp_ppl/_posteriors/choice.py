@@ -16,5 +16,7 @@ def resolve_sampler(mdp: ParametricMDP, sampler: str) -> str:
             "values; put it on a grid, or use NUTS"
         )
     if sampler == "nuts" and mdp._grids:
-        raise TSMDPError("NUTS cannot sample a family on a grid; leave out the grid, or use the exact sampler")
+        raise TSMDPError(
+            "NUTS cannot sample a family on a grid; leave out the grid, or use the exact sampler"
+        )
     return "exact" if mdp.is_finite and sampler != "nuts" else "nuts"

@@ -17,7 +17,14 @@ def summary(chain: Chain) -> dict[str, Any]:
         "mean_leapfrogs": totals["leapfrogs"] / transitions,
         **{
             name: totals[name]
-            for name in ("divergences", "deepest_trees", "retunings", "repairs", "stuck_draws", "disagreements")
+            for name in (
+                "divergences",
+                "deepest_trees",
+                "retunings",
+                "repairs",
+                "stuck_draws",
+                "disagreements",
+            )
         },
     }
 
@@ -28,11 +35,16 @@ def concerns(health: Mapping[str, Any], draws: int) -> list[str]:
     checks = [
         (health["stuck_draws"] > 0, "NUTS was stuck and could not be repaired (see stuck_draws)"),
         (health["divergences"] > often, "over 1% of NUTS transitions diverged (see divergences)"),
-        (health["deepest_trees"] > often, "over 1% of NUTS transitions hit the depth limit (see deepest_trees)"),
+        (
+            health["deepest_trees"] > often,
+            "over 1% of NUTS transitions hit the depth limit (see deepest_trees)",
+        ),
         (health["repairs"] > 2 + draws / 50, "NUTS needed repair in over 2% of draws (see repairs)"),
         (
             health["disagreements"] > 0,
-            "fresh searches from the prior disagreed with the chain, which was missing a mode (see disagreements)",
+            "fresh searches from the prior found a mode that the chain was missing (see disagreements)",
         ),
     ]
-    return [f"{finding}, so draws may not follow the posterior; {_REMEDY}" for found, finding in checks if found]
+    return [
+        f"{finding}, so draws may not follow the posterior; {_REMEDY}" for found, finding in checks if found
+    ]

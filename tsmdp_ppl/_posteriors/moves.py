@@ -52,7 +52,11 @@ def _jump(
     proposal = propose(atlas, weights, proposal_key)
     both = jax.tree.map(lambda *pair: jnp.stack(pair), point, proposal)
     potentials, densities = lax.map(
-        lambda at: (target.potential(*at, counts), logsumexp(log_proposal(atlas, weights, at))), both
+        lambda at: (
+            target.potential(at.free, at.discrete, counts),
+            logsumexp(log_proposal(atlas, weights, at)),
+        ),
+        both,
     )
     log_importance = -potentials - densities
     jumped = _accepts(accept_key, log_importance[1] - log_importance[0])

@@ -78,7 +78,9 @@ def fit_patch(target: Target, start: Patch, counts: Array) -> tuple[Patch, Array
         to_gain = (along @ newton + jnp.sum(precision - 1 - jnp.log(precision))) / 2
         # While some of the points have no mass, draw them in towards the centre.
         blind = ~jnp.isfinite(slopes.energy)
-        best = choose(blind, best._replace(scale=best.scale / 10, log_volume=best.log_volume - size * np.log(10)), best)
+        best = choose(
+            blind, best._replace(scale=best.scale / 10, log_volume=best.log_volume - size * np.log(10)), best
+        )
         return best, slopes, choose(blind, best, trial), rate, jnp.where(blind, jnp.inf, to_gain), steps + 1
 
     def unfinished(carry: tuple[Any, ...]) -> Array:

@@ -1,0 +1,39 @@
+"""Small models whose posteriors are known."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+import tsmdp_ppl as tp
+
+
+def one_row(row, J):
+    """Every state has one action, which moves by `row`."""
+    numpyro.deterministic("reward", jnp.arange(len(row))[:, None] * 1.0)
+    numpyro.sample("J", tp.Transitions(jnp.tile(jnp.asarray(row), (len(row), 1, 1))), obs=J)
+
+
+def row_counts(*counts):
+    """Counts for `one_row`, all from state 0."""
+    table = np.zeros((len(counts), 1, len(counts)), dtype=np.int64)
+    table[0, 0] = counts
+    return table
+
+
+def gapped_row(J=None):
+    theta = numpyro.sample("theta", dist.Uniform(0, 1))
+    one_row([theta, 0.0, 1 - theta], J)
+
+
+def two_coins(J=None):
+    theta = jnp.array([0.2, 0.8])[numpyro.sample("high", dist.Bernoulli(0.5))]
+    one_row([theta, 1 - theta], J)
+
+
+def machine(J=None):
+    wear = numpyro.sample("wear", dist.Beta(1, 1))
+    run = jnp.array([[1 - wear, wear], [0.0, 1.0]])
+    repair = jnp.array([[1.0, 0.0], [1.0, 0.0]])
+    numpyro.deterministic("reward", jnp.array([[1.0, -1.0], [0.2, -1.0]]))
+    numpyro.sample("J", tp.Transitions(jnp.stack([run, repair], axis=1)), obs=J)

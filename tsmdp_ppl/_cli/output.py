@@ -1,0 +1,69 @@
+"""Printing, and the --out folder."""
+
+import argparse
+import json
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tsmdp_ppl._base.errors import TSMDPError
+from tsmdp_ppl._base.files import replacing
+
+
+def add_out(parser: argparse.ArgumentParser, files: Sequence[str]) -> None:
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help=f"write {', '.join(files)} there")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace those files if the folder is in use"
+    )
+
+
+def check_out(arguments: argparse.Namespace) -> None:
+    """Refuse an unusable --out before any work is done."""
+    out = arguments.out
+    if out is None:
+        return
+    nearest = next(folder for folder in (out, *out.absolute().parents) if os.path.lexists(folder))
+    if not nearest.is_dir():
+        raise TSMDPError(f"--out needs a folder, and {nearest} is not one")
+    if not os.access(nearest, os.W_OK):
+        raise TSMDPError(f"--out cannot be written: no permission for {nearest}")
+    if nearest == out and any(out.iterdir()) and not arguments.overwrite:
+        raise TSMDPError(f"{out} already exists and is not empty; choose another --out, or add --overwrite")
+
+
+def write_out(arguments: argparse.Namespace, writers: Mapping[str, Callable[[Path], object]]) -> None:
+    # Again, because another command may have filled the folder while this one ran.
+    check_out(arguments)
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for name, write in writers.items():
+        with replacing(arguments.out / name) as path:
+            write(path)
+    if not arguments.json:
+        print(f"\nwrote {', '.join(writers)} to {arguments.out}")
+
+
+def print_json(value: Any) -> None:
+    """Strict JSON: NaN becomes null, and an infinity the text "inf" or "-inf"."""
+
+    def plain(item: Any) -> Any:
+        if hasattr(item, "tolist"):
+            item = item.tolist()
+        if isinstance(item, Mapping):
+            return {str(key): plain(entry) for key, entry in item.items()}
+        if isinstance(item, list | tuple):
+            return [plain(entry) for entry in item]
+        if isinstance(item, float) and not math.isfinite(item):
+            return None if math.isnan(item) else str(item)
+        return item
+
+    print(json.dumps(plain(value), indent=2))
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """The first column is aligned left and the others right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for label, *cells in rows:
+        aligned = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True)]
+        print("  ".join([label.ljust(widths[0]), *aligned]))

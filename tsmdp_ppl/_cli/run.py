@@ -1,0 +1,94 @@
+"""Simulate a learner on a true MDP over many seeds, and report its regret."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from tsmdp_ppl import plots
+from tsmdp_ppl._base.mdp import describe
+from tsmdp_ppl._cli import arguments as shared
+from tsmdp_ppl._cli import output
+from tsmdp_ppl._drivers.simulation import simulate
+from tsmdp_ppl._learners.epochs import NAMED_RULES
+from tsmdp_ppl._learners.tsmdp import TSMDP
+from tsmdp_ppl._posteriors.choice import SAMPLERS
+from tsmdp_ppl._reports.summary import CURVE_LABELS, summarize, tidy
+
+_FILES = ("runs.nc", "runs.csv", "regret.png")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    shared.add_model(parser)
+    shared.add_truth(parser, otherwise=" (default: a draw from the prior for each seed)")
+    parser.add_argument("--horizon", type=shared.number, default=10_000, help="steps (default: 10000)")
+    parser.add_argument(
+        "--seeds", type=seeds, default=10, help="a count, or a list as in 3,7 or 3, (default: 10)"
+    )
+    parser.add_argument("--epochs", default="guarded", help=f"{' or '.join(NAMED_RULES)} (default: guarded)")
+    parser.add_argument("--sampler", default="auto", choices=SAMPLERS, help="(default: exact if finite)")
+    parser.add_argument("--workers", type=shared.number, help="threads (default: one for each core)")
+    output.add_out(parser, _FILES)
+    shared.add_json(parser)
+
+
+def seeds(text: str) -> Any:
+    return [shared.number(seed) for seed in text.split(",") if seed] if "," in text else shared.number(text)
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    output.check_out(arguments)
+    mdp = shared.family(arguments)
+    truth = shared.truth(mdp, arguments) if arguments.truth else None
+    learner = TSMDP(mdp, epochs=arguments.epochs, sampler=arguments.sampler)
+    runs = simulate(
+        learner, truth, horizon=arguments.horizon, seeds=arguments.seeds, workers=arguments.workers
+    )
+
+    summary, gain = summarize(runs), float(runs["optimal_gain"].mean())
+    true_values = truth.parameters if truth else None
+    stated = describe(true_values) if true_values else "drawn from the prior for each seed"
+    size = f"{runs.sizes['seed']:,} seed{'s' * (runs.sizes['seed'] > 1)} of {runs.attrs['horizon']:,} steps"
+    if arguments.json:
+        setting = {"model": mdp.name, "truth": true_values, "horizon": runs.attrs["horizon"]}
+        output.print_json(
+            setting | {"seeds": runs["seed"].values, "optimal_gain": gain, "learners": [summary]}
+        )
+    else:
+        print(f"{mdp.name}\ntruth: {stated}; {'' if truth else 'mean '}optimal gain {gain:.6g}\n{size}")
+        _print_summary(summary)
+    if arguments.out:
+        cut = f"{summary['epochs_cut']:,} epochs cut"
+        title = f"{mdp.name.partition('(')[0]}; truth: {stated}; {size}; {cut}"
+        writers = (
+            lambda path: runs.to_netcdf(path, engine="h5netcdf"),
+            lambda path: tidy(runs).to_csv(path, index=False),
+            lambda path: _save_figure(runs, title, path),
+        )
+        output.write_out(arguments, dict(zip(_FILES, writers, strict=True)))
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    print(f"\n{summary['learner']}, sampler {summary['sampler']}, epoch rule {summary['epochs']}")
+    rows = [["", "mean", "std. error", "median", "worst", "worst seed"]]
+    for name, label in CURVE_LABELS.items():
+        *numbers, seed = summary["results"][name].values()
+        rows.append([label, *("-" if value is None else f"{value:,.2f}" for value in numbers), str(seed)])
+    output.print_table(rows)
+    print(f"epochs cut before a return to the start state: {summary['epochs_cut']:,} over all seeds")
+    health = [f"{name.replace('_', ' ')} {round(value, 2):,}" for name, value in summary["health"].items()]
+    print(f"health: {', '.join(health)}")
+
+
+def _save_figure(runs: xr.Dataset, title: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(12, 4), layout="constrained")
+    noisy, smooth, steps = figure.subplots(1, 3)
+    plots.curves(runs, "regret", ax=noisy)
+    plots.curves(runs, "gap_regret", log_time=True, ax=smooth)
+    plots.curves(runs, "suboptimal_steps", log_time=True, ax=steps)
+    figure.suptitle(title, parse_math=False, wrap=True)
+    figure.supxlabel("mean, its 95% interval (dark) and the middle 80% of seeds (light)", fontsize="small")
+    figure.savefig(path, dpi=130)
