@@ -30,15 +30,13 @@ def summary(chain: Chain) -> dict[str, Any]:
 
 
 def concerns(health: Mapping[str, Any], draws: int) -> list[str]:
-    """The findings of `summary` that make the draws doubtful. A stray divergence or repair does not."""
-    often = 2 + health["nuts_transitions"] / 100
+    """The findings of `summary` that make the draws doubtful."""
+    transitions = health["nuts_transitions"]
     checks = [
         (health["stuck_draws"] > 0, "NUTS was stuck and could not be repaired (see stuck_draws)"),
-        (health["divergences"] > often, "over 1% of NUTS transitions diverged (see divergences)"),
-        (
-            health["deepest_trees"] > often,
-            "over 1% of NUTS transitions hit the depth limit (see deepest_trees)",
-        ),
+        # A chain that shuns a funnel's neck diverges only once in a thousand transitions or so.
+        (health["divergences"] > transitions / 10_000, "NUTS transitions diverged (see divergences)"),
+        (health["deepest_trees"] > transitions / 100, "NUTS often hit its depth limit (see deepest_trees)"),
         (health["repairs"] > 2 + draws / 50, "NUTS needed repair in over 2% of draws (see repairs)"),
         (
             health["disagreements"] > 0,
