@@ -1,7 +1,9 @@
 """Models that many tests share, so that each is compiled once."""
 
+import contextlib
 import os
 
+import jax
 import matplotlib
 import numpy as np
 import pytest
@@ -35,3 +37,31 @@ def grid_queue(queue):
 @pytest.fixture(scope="session")
 def two_state():
     return models.two_state()
+
+
+@pytest.fixture(scope="session")
+def bus():
+    return models.bus_engine()
+
+
+@pytest.fixture
+def compilations():
+    """A context manager that gives a list of the compilations made inside it."""
+
+    @contextlib.contextmanager
+    def watch():
+        seen = []
+
+        def listen(event, *_, **__):
+            seen.extend([event] * event.endswith("backend_compile_duration"))
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            jax.jit(lambda x: x + 1)(1.0)
+            assert seen, "the listener sees nothing"
+            seen.clear()
+            yield seen
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)
+
+    return watch

@@ -37,3 +37,31 @@ def machine(J=None):
     repair = jnp.array([[1.0, 0.0], [1.0, 0.0]])
     numpyro.deterministic("reward", jnp.array([[1.0, -1.0], [0.2, -1.0]]))
     numpyro.sample("J", tp.Transitions(jnp.stack([run, repair], axis=1)), obs=J)
+
+
+def two_modes(J=None):
+    """Action 0 shows only theta squared. Action 1 shows its sign, faintly, and pays theta."""
+    theta = numpyro.sample("theta", dist.Uniform(-1, 1))
+    up = jnp.array([theta**2, 0.5 + 0.1 * theta])
+    numpyro.deterministic("reward", jnp.tile(jnp.array([0.0, theta]), (2, 1)))
+    numpyro.sample("J", tp.Transitions(jnp.tile(jnp.stack([1 - up, up], axis=-1), (2, 1, 1))), obs=J)
+
+
+def rollout(mdp, policy, steps, rng, state=0):
+    """The states, actions and next states of one trajectory."""
+    states, thresholds = [state], mdp.probs.cumsum(axis=-1)
+    for number in rng.random(steps):
+        row = states[-1], policy[states[-1]]
+        states.append(mdp.next_states[row][thresholds[row].searchsorted(number)])
+    return states[:-1], np.asarray(policy)[states[:-1]], states[1:]
+
+
+def drive(agent, mdp, noise, state=0):
+    """Let an agent control `mdp`, one step for each uniform number. Gives its actions and the last state."""
+    actions = []
+    for number in noise:
+        actions.append(agent.act(state))
+        row = state, actions[-1]
+        state = int(mdp.next_states[row][mdp.probs[row].cumsum().searchsorted(number)])
+        agent.observe(*row, state)
+    return actions, state

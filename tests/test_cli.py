@@ -109,6 +109,8 @@ def test_an_existing_out_is_kept_unless_asked(tsmdp):
         ("solve mine.py:machine", "wrap this NumPyro model"),
         ("solve mine.py:broken", "line 11: ZeroDivisionError"),
         ("solve mine.py:built --set start=1", "--set needs a function"),
+        ("fit queue none.csv", "none.csv: the file cannot be read"),
+        ("fit queue mine.py", "no column 'state'"),
         ("run queue --horizon soon", "--horizon"),
         ("run queue --grid theta=0:1", "LOW:HIGH:N"),
         ("run queue --out mine.py", "needs a folder"),
@@ -129,3 +131,18 @@ def test_the_installed_command_warns_in_one_line_and_keeps_json_clean(tmp_path):
     assert done.stderr.startswith("tsmdp: warning: in ")
     assert done.stderr.count("\n") == 1
     assert json.loads(done.stdout)["learners"][0]["epochs"] == "return"
+
+
+def test_fit_reports_parameters_decisions_and_the_check(tsmdp):
+    Path("log.csv").write_text("was,action,next_state,count\n0,run,0,4\n0,run,1,6\n1,repair,0,6\n")
+    line = "fit mine.py:built log.csv --column state=was --grid wear=0.5,0.8"
+    low = 0.5**10 / (0.5**10 + 0.8**6 * 0.2**4)
+    result = json.loads(tsmdp(f"{line} --json").out)
+    assert result["parameters"]["wear"]["mean"] == pytest.approx(0.5 * low + 0.8 * (1 - low))
+    assert result["action_probabilities"][1] == pytest.approx([1 - low, low])
+    assert result["check"]["passed"]
+    printed = tsmdp(f"{line} --out fit").out
+    assert f"(probability {low:.2f}," in printed
+    assert "state 1: repair" in printed
+    assert xr.load_dataset("fit/posterior.nc", group="observed_data")["J"].sum() == 16
+    assert matplotlib.image.imread("fit/decisions.png").std() > 0

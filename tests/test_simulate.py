@@ -3,7 +3,6 @@ import dataclasses
 import json
 import threading
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -44,23 +43,13 @@ def test_a_short_run_is_the_start_of_a_longer_one(task, half):
     xr.testing.assert_equal(short, long)
 
 
-def test_the_loop_compiles_once_whatever_the_horizon_truth_or_seed(task):
+def test_the_loop_compiles_once_whatever_the_horizon_truth_or_seed(task, compilations):
     learner, truth = task
     tp.simulate(learner, None, horizon=10, seeds=1)
-    compiled = []
-
-    def listen(event, *_, **__):
-        compiled.extend([event] * event.endswith("backend_compile_duration"))
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
+    with compilations() as compiled:
         tp.simulate(dataclasses.replace(learner), truth, horizon=777, seeds=[5, 9])
         tp.simulate(learner, None, horizon=60, seeds=3)
-        assert not compiled
-        jax.jit(lambda x: x * 777)(1.0)
-        assert compiled, "the listener sees nothing"
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+    assert not compiled
 
 
 def test_the_curves_are_their_definitions_applied_to_the_counts(grid_queue):

@@ -3,8 +3,13 @@
 from tsmdp_ppl._base.errors import TSMDPError, TSMDPWarning
 from tsmdp_ppl._base.mdp import MDP
 from tsmdp_ppl._base.version import VERSION as __version__
+from tsmdp_ppl._drivers.agent import Agent
 from tsmdp_ppl._drivers.simulation import simulate
+from tsmdp_ppl._inference.check import ModelCheck
+from tsmdp_ppl._inference.fit import Posterior, fit
+from tsmdp_ppl._inference.loo import Loo
 from tsmdp_ppl._learners.tsmdp import TSMDP
+from tsmdp_ppl._logs.reader import read_log
 from tsmdp_ppl._model.family import ParametricMDP
 from tsmdp_ppl._model.transitions import Transitions
 from tsmdp_ppl._planning.solve import Solution, solve
@@ -12,12 +17,18 @@ from tsmdp_ppl._planning.solve import Solution, solve
 __all__ = [
     "MDP",
     "TSMDP",
+    "Agent",
+    "Loo",
+    "ModelCheck",
     "ParametricMDP",
+    "Posterior",
     "Solution",
     "TSMDPError",
     "TSMDPWarning",
     "Transitions",
     "__version__",
+    "fit",
+    "read_log",
     "simulate",
     "solve",
 ]

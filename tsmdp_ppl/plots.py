@@ -4,14 +4,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from tsmdp_ppl._base.errors import unknown
+from tsmdp_ppl._inference.fit import Posterior
 from tsmdp_ppl._reports.summary import CURVE_LABELS, by_learner, mean_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["curves"]
+__all__ = ["action_probabilities", "curves", "losses", "optimal_gains"]
 
 
 def curves(
@@ -41,10 +43,57 @@ def curves(
         lines.append(line)
         labels.append(label)
     ax.set(xlabel="step", ylabel=CURVE_LABELS[variable], xscale="log" if log_time else "linear")
-    # Handed over explicitly, and not parsed, so that "_first" and "$5 a step" appear as written.
-    for text in ax.legend(lines, labels, frameon=False).get_texts():
-        text.set_parse_math(False)
+    _legend(ax, lines, labels, frameon=False)
     return ax
+
+
+def action_probabilities(posterior: Posterior, *, ax: "Axes | None" = None) -> "Axes":
+    """The probability that each action is optimal in each state, stacked."""
+    ax, mdp, probabilities = _axes(ax), posterior.mdp, posterior.action_probabilities()
+    tops, edges = probabilities.cumsum(axis=1), np.arange(mdp.num_states + 1) - 0.5
+    bands = [
+        ax.stairs(top, edges, baseline=top - own, fill=True)
+        for top, own in zip(tops.T, probabilities.T, strict=True)
+    ]
+    ax.set(xlabel="state", ylabel="probability of being optimal", xlim=edges[[0, -1]], ylim=(0, tops.max()))
+    if mdp.num_states <= 12:
+        ax.set_xticks(
+            range(mdp.num_states), mdp.state_names or map(str, range(mdp.num_states)), parse_math=False
+        )
+    _legend(ax, bands, list(mdp.action_names or (f"action {action}" for action in range(mdp.num_actions))))
+    return ax
+
+
+def optimal_gains(posterior: Posterior, *, ax: "Axes | None" = None) -> "Axes":
+    """The posterior of the optimal gain."""
+    gains = posterior.optimal_gains()
+    return _histogram(_axes(ax), gains, float(gains.mean()), "optimal gain")
+
+
+def losses(posterior: Posterior, policy: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
+    """The posterior of the reward per step that `policy[S]` gives up."""
+    return _histogram(_axes(ax), posterior.losses(policy), posterior.expected_loss(policy), "loss of gain")
+
+
+def _histogram(ax: "Axes", draws: np.ndarray, mean: float, label: str) -> "Axes":
+    # Draws that differ by rounding alone would make bins of no width.
+    flat = np.ptp(draws) <= 1e-12 * np.abs(draws).max()
+    ax.hist(
+        draws.ravel(),
+        40,
+        range=(mean - 0.5, mean + 0.5) if flat else None,
+        weights=np.full(draws.size, 1 / draws.size),
+    )
+    ax.set(xlabel=label, ylabel="share of draws")
+    ax.locator_params(axis="x", nbins=5)
+    _legend(ax, [ax.axvline(mean, color="black", linestyle="--")], [f"mean {mean:.4g}"], frameon=False)
+    return ax
+
+
+def _legend(ax: "Axes", handles: list[Any], labels: list[str], **style: Any) -> None:
+    # Handed over explicitly, and not parsed, so that "_first" and "$5 a step" appear as written.
+    for text in ax.legend(handles, labels, **style).get_texts():
+        text.set_parse_math(False)
 
 
 def _axes(ax: "Axes | None") -> "Axes":

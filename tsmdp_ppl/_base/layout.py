@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -72,6 +73,18 @@ class Layout:
 
     def transition_label(self, state: int, action: int, next_state: int) -> str:
         return f"{self.row_label(state, action)} -> {self.state_label(next_state)}"
+
+    def policy_text(self, policy: np.ndarray) -> str:
+        """One line for each run of states that take the same action."""
+        states, lines, start = self.state_names or range(len(policy)), [], 0
+        for action, run in itertools.groupby(policy):
+            end = start + len(list(run)) - 1
+            span = f"state {states[start]}" if start == end else f"states {states[start]} to {states[end]}"
+            lines.append(f"{span}: {self.action_names[action] if self.action_names else f'action {action}'}")
+            start = end + 1
+        return "\n".join(
+            lines if len(lines) <= 40 else [*lines[:39], f"... and {len(lines) - 39} more lines"]
+        )
 
     def state_indices(self, name: str, value: Any) -> np.ndarray:
         """States, given as indices or names, as indices."""

@@ -67,3 +67,12 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
     for label, *cells in rows:
         aligned = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True)]
         print("  ".join([label.ljust(widths[0]), *aligned]))
+
+
+def figure(panels: int, title: str) -> tuple[Any, Any]:
+    """A figure that needs no display, and its row of axes."""
+    from matplotlib.figure import Figure
+
+    made = Figure(figsize=(4 * panels, 4), dpi=130, layout="constrained")
+    made.suptitle(title, parse_math=False, wrap=True)
+    return made, made.subplots(1, panels)

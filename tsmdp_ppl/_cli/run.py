@@ -82,13 +82,9 @@ def _print_summary(summary: dict[str, Any]) -> None:
 
 
 def _save_figure(runs: xr.Dataset, title: str, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(12, 4), layout="constrained")
-    noisy, smooth, steps = figure.subplots(1, 3)
+    figure, (noisy, smooth, steps) = output.figure(3, title)
     plots.curves(runs, "regret", ax=noisy)
     plots.curves(runs, "gap_regret", log_time=True, ax=smooth)
     plots.curves(runs, "suboptimal_steps", log_time=True, ax=steps)
-    figure.suptitle(title, parse_math=False, wrap=True)
     figure.supxlabel("mean, its 95% interval (dark) and the middle 80% of seeds (light)", fontsize="small")
-    figure.savefig(path, dpi=130)
+    figure.savefig(path)

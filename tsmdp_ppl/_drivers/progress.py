@@ -59,7 +59,7 @@ def begin_epoch(learner: Learner, progress: Progress) -> Progress:
     clock = clock._replace(
         epochs=clock.epochs + 1,
         length=jnp.zeros_like(clock.length),
-        previous_length=clock.length,
+        previous_length=jnp.where(clock.length > 0, clock.length, clock.previous_length),
         longest_length=jnp.maximum(clock.longest_length, clock.length),
         ended=jnp.array(False),
     )
@@ -87,6 +87,13 @@ def observe(learner: Learner, progress: Progress, step: Step) -> Progress:
     cut = clock.cut + (ended & (step.next_state != start_state))
     clock = clock._replace(time=epoch.time, length=epoch.length, cut=cut, ended=ended)
     return progress._replace(memory=learner.observe(progress.memory, step), history=history, clock=clock)
+
+
+def absorb(learner: Learner, progress: Progress, counts: Array) -> Progress:
+    """Add a batch of counts from outside the run. It ends the epoch."""
+    history = History(progress.history.counts + counts, progress.history.visits + counts.sum(axis=-1))
+    clock = progress.clock._replace(ended=jnp.array(True))
+    return progress._replace(memory=learner.absorb(progress.memory, counts), history=history, clock=clock)
 
 
 def _set(table: Array, index: tuple[Array, ...], value: Array) -> Array:

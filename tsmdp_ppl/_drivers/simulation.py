@@ -21,7 +21,7 @@ from tsmdp_ppl._drivers import loop
 from tsmdp_ppl._drivers.progress import TRUTH_STREAM, raise_on_fault
 from tsmdp_ppl._drivers.results import Outcome, as_dataset
 from tsmdp_ppl._drivers.world import World, make_world
-from tsmdp_ppl._learners.base import Learner
+from tsmdp_ppl._learners.base import Learner, require_learner
 from tsmdp_ppl._learners.epochs import Return
 
 # Ctrl-C and the progress bar are served between chunks.
@@ -54,8 +54,7 @@ def simulate(
         `regret`, `suboptimal_steps`, `gap_regret` and `epochs` by `(seed, time)`, and for each seed its
         final `counts` and the sampler's health.
     """
-    if not isinstance(learner, Learner):
-        raise TSMDPError(f"simulate needs a learner, such as tp.TSMDP(mdp), not a {type(learner).__name__}")
+    require_learner("simulate", learner)
     mdp, times = learner.mdp, checkpoints(whole_number("horizon", horizon, low=1, high=_MAX_HORIZON))
     seed_list = checked_seeds(seeds, numbers_each=4 * len(times) + mdp.next_states.size * (2 if truth else 6))
     threads = _cores() if workers is None else whole_number("workers", workers, low=1)

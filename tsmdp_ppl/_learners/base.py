@@ -12,7 +12,7 @@ from jax import Array
 
 from tsmdp_ppl._base.errors import Fault, TSMDPError
 from tsmdp_ppl._learners.epochs import EpochRule, as_rule
-from tsmdp_ppl._model.family import ParametricMDP
+from tsmdp_ppl._model.family import ParametricMDP, require_family
 
 
 class History(NamedTuple):
@@ -39,9 +39,7 @@ class Learner(abc.ABC):
     epochs: str | EpochRule = dataclasses.field(default="guarded", kw_only=True)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.mdp, ParametricMDP):
-            hint = "; wrap the model in tp.ParametricMDP" if callable(self.mdp) else ""
-            raise TSMDPError(f"a learner needs a ParametricMDP, not a {type(self.mdp).__name__}{hint}")
+        require_family("a learner", self.mdp)
         as_rule(self.epochs)
 
     @functools.cached_property
@@ -67,6 +65,10 @@ class Learner(abc.ABC):
         """The state after one step. A learner that reads only `History` needs none."""
         return state
 
+    def absorb(self, state: Any, counts: Array) -> Any:
+        """The state after a batch of `counts[S, A, K]`. A learner that defines `observe` needs this too."""
+        return state
+
     def _fault(self, state: Any) -> Array:
         return jnp.array(Fault.NONE.value)
 
@@ -86,3 +88,8 @@ class Learner(abc.ABC):
         """The options, as outputs record them."""
         options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
         return options | {"epochs": repr(self._rule)}
+
+
+def require_learner(caller: str, learner: object) -> None:
+    if not isinstance(learner, Learner):
+        raise TSMDPError(f"{caller} needs a learner, such as tp.TSMDP(mdp), not a {type(learner).__name__}")

@@ -1,12 +1,17 @@
 """The planner, applied to the members of a family."""
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
+from jax import Array
+
+from tsmdp_ppl._base.chains import evaluate
+from tsmdp_ppl._base.checks import require_memory
+from tsmdp_ppl._model.batch import map_members
 from tsmdp_ppl._model.family import ParametricMDP
 from tsmdp_ppl._model.probe import tables
-from tsmdp_ppl._model.program import Member, Values
+from tsmdp_ppl._model.program import Member
 from tsmdp_ppl._planning.planner import Board, Plan, make_board, plan
 
 
@@ -23,17 +28,40 @@ def plan_member(mdp: ParametricMDP, member: Member, guess: Array | None = None) 
     return plan(family_board(mdp), *tables(mdp._layout, member), guess)
 
 
-def finite_policies(mdp: ParametricMDP) -> tuple[Array, Array]:
-    """The optimal policy `[M, S]` of every member of a finite family, and whether it is unverified `[M]`."""
-    if "policies" not in mdp._cache:
-        family_board(mdp)
+class Plans(NamedTuple):
+    """The optimal policies of N members."""
 
-        def one(_: None, values: Values) -> tuple[None, tuple[Array, Array]]:
-            result = plan_member(mdp, mdp._program.at_values(values))
-            return None, (result.policy, jnp.any(result.unverified))
+    policy: Array  # [N, S]
+    gain: Array  # [N], from the start state
+    optimal: Array  # [N, S, A]
+    unverified: Array  # [N]
 
-        size = len(mdp._finite.log_prior)
-        mdp._cache["policies"] = jax.jit(lambda values: lax.scan(one, None, values, size)[1])(
-            mdp._finite.values
-        )
-    return mdp._cache["policies"]
+
+def plan_all(mdp: ParametricMDP, values: Mapping[str, Any], size: int) -> Plans:
+    """Plan at each of `size` values, in one compiled batch."""
+    require_memory(size * mdp.allowed.size, f"planning for {size:,} parameter values", "use fewer")
+    family_board(mdp)
+
+    def one(member: Member) -> Plans:
+        result = plan_member(mdp, member)
+        return Plans(result.policy, result.gains[mdp.start_state], result.optimal, result.unverified.any())
+
+    return map_members(mdp, "plan", one, values, size)
+
+
+def finite_plans(mdp: ParametricMDP) -> Plans:
+    if "plans" not in mdp._cache:
+        mdp._cache["plans"] = plan_all(mdp, mdp._finite.values, len(mdp._finite.log_prior))
+    return mdp._cache["plans"]
+
+
+def policy_gains(mdp: ParametricMDP, policy: np.ndarray, values: Mapping[str, Any], size: int) -> Array:
+    """[N]: the gain of `policy[S]` from the start state, at each of `size` values."""
+    board = family_board(mdp)
+
+    def one(member: Member, policy: Array) -> Array:
+        return evaluate(board.fronts, board.next_states, *tables(mdp._layout, member), policy).gains[
+            mdp.start_state
+        ]
+
+    return map_members(mdp, "gain", one, values, size, policy)

@@ -13,7 +13,7 @@ from tsmdp_ppl._base.checks import whole_number
 from tsmdp_ppl._base.errors import Fault
 from tsmdp_ppl._base.precision import to_numpy
 from tsmdp_ppl._learners.base import History, Learner, Step
-from tsmdp_ppl._learners.family_planning import family_board, finite_policies, plan_member
+from tsmdp_ppl._learners.family_planning import family_board, finite_plans, plan_member
 from tsmdp_ppl._model.family import ParametricMDP
 from tsmdp_ppl._model.probe import is_valid
 from tsmdp_ppl._posteriors import exact, nuts
@@ -68,6 +68,9 @@ class TSMDP(Learner):
     def observe(self, state: _State, step: Step) -> _State:
         return state._replace(posterior=self._method.update(state.posterior, step))
 
+    def absorb(self, state: _State, counts: Array) -> _State:
+        return state._replace(posterior=self._method.absorb(state.posterior, counts))
+
     def _fault(self, state: _State) -> Array:
         return state.fault
 
@@ -100,7 +103,7 @@ class _Enumeration:
     def __init__(self, mdp: ParametricMDP) -> None:
         self._members = mdp._finite
         self._log_chances = exact.log_chances(mdp)
-        self._policies, self._unverified = finite_policies(mdp)
+        self._plans = finite_plans(mdp)
 
     def start(self) -> tuple[Array, Array]:
         return jnp.asarray(self._members.log_prior), jnp.array(0)
@@ -111,10 +114,13 @@ class _Enumeration:
         return log_weights - top, exact.draw_index(key, log_weights), fault
 
     def plan(self, index: Array, previous: Array) -> tuple[Array, Array]:
-        return self._policies[index], self._unverified[index]
+        return self._plans.policy[index], self._plans.unverified[index]
 
     def update(self, log_weights: Array, step: Step) -> Array:
         return log_weights + self._log_chances[step.state, step.action, step.slot]
+
+    def absorb(self, log_weights: Array, counts: Array) -> Array:
+        return log_weights + exact.log_likelihoods(self._log_chances, counts)
 
     def values(self, index: Array) -> dict[str, np.ndarray]:
         return {site: np.array(column[int(index)]) for site, column in self._members.values.items()}
@@ -142,6 +148,9 @@ class _Nuts:
         return result.policy, result.unverified.any()
 
     def update(self, chain: nuts.Chain, step: Step) -> nuts.Chain:
+        return chain
+
+    def absorb(self, chain: nuts.Chain, counts: Array) -> nuts.Chain:
         return chain
 
     def values(self, point: Any) -> dict[str, np.ndarray]:

@@ -59,8 +59,8 @@ class ParametricMDP(HasLayout):
             state_names=state_names,
             action_names=action_names,
         )
-        found = probe(self._layout, program.at_values, draws, PRIOR_PROBES)
-        self._seen_possible = found.possible
+        self._probed = draws
+        self._findings = found = probe(self._layout, program.at_values, draws, PRIOR_PROBES)
         # [2, N]. A range that moves with another parameter may go beyond what was probed.
         fixed = (found.bounds == found.bounds[0]).all(axis=0)
         self._bounds = np.where(fixed, found.bounds[0], np.array([[-np.inf], [np.inf]]))
@@ -176,22 +176,18 @@ class ParametricMDP(HasLayout):
         }
         return finite.enumerate_set(self._program, self._layout, axes, set(self._grids))
 
-    @property
-    def _possible(self) -> np.ndarray:
-        """[S, A, K]: the slots to which some parameter value gives a positive probability."""
-        enumerable = self.is_finite and (self._grids or np.prod(np.ptp(self._bounds, axis=0) + 1) <= 1e6)
-        return self._finite.possible if enumerable else self._seen_possible
-
-    def _possible_outcomes(self) -> np.ndarray:
-        """[S, A, K]: true in the first slot of each successor that can occur."""
-        if "outcomes" not in self._cache:
-            self._cache["outcomes"] = self._layout.merged(self._possible)
-        return self._cache["outcomes"]
+    def _outcomes(self, kind: str = "possible") -> np.ndarray:
+        """[S, A, K]: the first slot of each successor that is "possible" at some value, or "assured" at all."""
+        if kind not in self._cache:
+            few = np.prod(np.ptp(self._bounds, axis=0) + 1) <= PRIOR_PROBES**2
+            findings = self._finite if self.is_finite and (self._grids or few) else self._findings
+            self._cache[kind] = self._layout.merged(getattr(findings, kind))
+        return self._cache[kind]
 
     def _possible_slots(self, states: np.ndarray, actions: np.ndarray, next_states: np.ndarray) -> np.ndarray:
         """The slot that counts each transition, or -1 where the model rules it out."""
         slots = self._layout.slots(states, actions, next_states)
-        return np.where(self._possible_outcomes()[states, actions, slots], slots, -1)
+        return np.where(self._outcomes()[states, actions, slots], slots, -1)
 
     def _impossible(self, state: int, action: int, next_state: int) -> str:
         if not self._layout.allowed[state, action]:
@@ -212,7 +208,7 @@ class ParametricMDP(HasLayout):
                 f"the count of {label} is {table[first(bad)]:g}, not a whole number from 0 to 2^53"
             )
         merged = self._layout.merged(table.astype(np.int64))
-        if (bad := (merged > 0) & ~self._possible_outcomes()).any():
+        if (bad := (merged > 0) & ~self._outcomes()).any():
             reason = self._impossible(*self._layout.first_transition(bad))
             raise TSMDPError(f"{reason}, yet its count is {merged[first(bad)]}")
         return merged
@@ -231,3 +227,9 @@ class ParametricMDP(HasLayout):
         if "draw" not in self._cache:
             self._cache["draw"] = jax.jit(self._program.draw)
         return self.at(**to_numpy(self._cache["draw"](key)[0]))
+
+
+def require_family(caller: str, mdp: object) -> None:
+    if not isinstance(mdp, ParametricMDP):
+        hint = "; wrap the model in tp.ParametricMDP" if callable(mdp) else ""
+        raise TSMDPError(f"{caller} needs a ParametricMDP, not a {type(mdp).__name__}{hint}")

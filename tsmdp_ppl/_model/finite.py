@@ -24,6 +24,7 @@ class FiniteSet(NamedTuple):
     values: dict[str, np.ndarray]  # [M, ...] for each site
     log_prior: np.ndarray  # [M], normalised
     possible: np.ndarray  # [S, A, K] has positive probability at some value
+    assured: np.ndarray  # [S, A, K] has positive probability at every value
 
 
 def site_value(site: Site, value: Any) -> np.ndarray:
@@ -95,7 +96,9 @@ def enumerate_set(program: Program, layout: Layout, axes: Mapping[str, Axis], gi
     if not kept.any():
         raise TSMDPError("the prior's density is zero at every point of the grid")
     log_prior = found.log_prior[kept] - logsumexp(found.log_prior[kept])
-    return FiniteSet({name: column[kept] for name, column in values.items()}, log_prior, found.possible)
+    return FiniteSet(
+        {name: column[kept] for name, column in values.items()}, log_prior, found.possible, found.assured
+    )
 
 
 def _check_all_supported(site: Site, column: np.ndarray, supported: np.ndarray) -> None:

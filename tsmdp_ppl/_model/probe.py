@@ -13,12 +13,14 @@ from tsmdp_ppl._base.layout import ROW_TOLERANCE, Layout
 from tsmdp_ppl._base.mdp import describe
 from tsmdp_ppl._base.precision import seed_key, to_numpy
 from tsmdp_ppl._model.program import Member, Program
+from tsmdp_ppl._model.transitions import pooled
 
 PRIOR_PROBES = 512
 
 
 class Findings(NamedTuple):
     possible: np.ndarray  # [S, A, K] has positive probability at some value
+    assured: np.ndarray  # [S, A, K] has positive probability at every value
     log_prior: np.ndarray  # [M] -inf outside the support
     supported: dict[str, np.ndarray]  # [M] for each site
     bounds: np.ndarray  # [M, 2, N]
@@ -37,12 +39,17 @@ def tables(layout: Layout, member: Member) -> tuple[Array, Array]:
     return probs, jnp.where(layout.allowed, member.rewards, 0.0)
 
 
+def chances(layout: Layout, probs: Array) -> Array:
+    """[S, A, K]: the probability of each slot's successor, over all the slots that name it."""
+    return pooled(probs, None if layout.dense else layout.first_slot)
+
+
 def in_support(member: Member) -> Array:
     return jnp.all(jnp.array([True, *member.supported.values()]))
 
 
-def prior_draws(program: Program) -> dict[str, np.ndarray]:
-    keys = jax.random.split(seed_key(0), PRIOR_PROBES)
+def prior_draws(program: Program, size: int = PRIOR_PROBES, seed: int = 0) -> dict[str, np.ndarray]:
+    keys = jax.random.split(seed_key(seed), size)
     return to_numpy(jax.jit(lambda keys: lax.map(lambda key: program.draw(key)[0], keys))(keys))
 
 
@@ -51,17 +58,19 @@ def probe(
 ) -> Findings:
     """Check the model at each of `size` values that the prior supports, one at a time."""
 
-    def visit(possible: Array, at: Any) -> tuple[Array, Any]:
+    def visit(slots: tuple[Array, Array], at: Any) -> tuple[Any, Any]:
         member = member_at(at)
         log_prior = jnp.where(in_support(member), member.log_prior, -jnp.inf)
         counted = log_prior != -jnp.inf
         moved = False if member.next_states is None else jnp.any(member.next_states != layout.next_states)
-        possible |= counted & (tables(layout, member)[0] > 0)
+        positive = tables(layout, member)[0] > 0
+        slots = slots[0] | (counted & positive), slots[1] & (~counted | positive)
         faults = counted & ~is_valid(layout, member), counted & moved
-        return possible, (log_prior, member.supported, member.bounds, *faults)
+        return slots, (log_prior, member.supported, member.bounds, *faults)
 
-    scan = jax.jit(lambda values: lax.scan(visit, jnp.zeros(layout.shape, dtype=bool), values, length=size))
-    possible, (log_prior, supported, bounds, invalid, moved) = to_numpy(scan(values))
+    nowhere = jnp.zeros(layout.shape, dtype=bool)
+    scan = jax.jit(lambda values: lax.scan(visit, (nowhere, ~nowhere), values, length=size))
+    slots, (log_prior, supported, bounds, invalid, moved) = to_numpy(scan(values))
     if moved.any():
         raise TSMDPError(
             "next_states changes with the parameters; list every possible successor in it instead"
@@ -72,4 +81,4 @@ def probe(
             member = to_numpy(member_at(at))
             layout.check_numbers(np.asarray(member.probs), np.asarray(member.rewards), f" at {describe(at)}")
             raise TSMDPError(f"the prior's density is NaN at {describe(at)}; check its arguments")
-    return Findings(np.asarray(possible), log_prior, supported, bounds)
+    return Findings(np.asarray(slots[0]), np.asarray(slots[1]), log_prior, supported, bounds)

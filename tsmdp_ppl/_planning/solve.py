@@ -1,7 +1,6 @@
 """`solve`: the planner for one known MDP."""
 
 import dataclasses
-import itertools
 
 import jax
 import numpy as np
@@ -37,16 +36,7 @@ class Solution:
     _mdp: MDP
 
     def __repr__(self) -> str:
-        actions, states = self._mdp.action_names, self._mdp.state_names or range(len(self.policy))
-        lines, start = [f"gain {self.gain:.10g}"], 0
-        for action, run in itertools.groupby(self.policy):
-            end = start + len(list(run)) - 1
-            span = f"state {states[start]}" if start == end else f"states {states[start]} to {states[end]}"
-            lines.append(f"{span}: {actions[action] if actions else f'action {action}'}")
-            start = end + 1
-        return "\n".join(
-            lines if len(lines) <= 40 else [*lines[:39], f"... and {len(lines) - 39} more lines"]
-        )
+        return f"gain {self.gain:.10g}\n{self._mdp._layout.policy_text(self.policy)}"
 
 
 @float64

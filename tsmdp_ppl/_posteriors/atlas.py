@@ -56,20 +56,24 @@ def _search_due(atlas: Atlas, counts: Array) -> Array:
 
 
 def refit(target: Target, atlas: Atlas, chain: Point, counts: Array, key: Array) -> tuple[Atlas, Array]:
-    """Refit the known modes, then search from the chain's position and from fresh points.
+    """Refit the known modes, then search from the chain's position, from fresh points, and from the discrete
+    neighbours of the modes found.
 
-    Also tells whether a fresh search found a mode that had been missing while it held real mass.
+    Also tells whether a mode with real mass has been missing, or there are more of them than there is room for.
     """
-    room = len(atlas.centre_potentials)
+    room, moves = len(atlas.centre_potentials), 2 * len(chain.discrete)
     wide = _search_due(atlas, counts)
     leap = counts.sum() >= 4 * atlas.searched_at
-    fresh = jnp.where(wide, jnp.where(leap, 2 * room, room // 2), room // 8)
+    last_fresh = atlas.size + jnp.where(wide, jnp.where(leap, 2 * room, room // 2), room // 8)
 
     def search(carry: tuple[Array, Patch, Array]) -> tuple[Array, Patch, Array]:
         index, found, missed = carry
         point = choose(
             index == atlas.size, chain, target.anywhere(jax.random.fold_in(key, index), index % 4 == 3)
         )
+        if moves:
+            exploring = (index > last_fresh) & jnp.isfinite(found.energy.min())
+            point = choose(exploring, _neighbour(found, index - last_fresh - 1), point)
         start = choose(index < atlas.size, patch_at(atlas, index), small_patch(point))
         patch, converged = fit_patch(target, start, counts)
         found, is_new = _insert(found, patch, converged)
@@ -78,11 +82,16 @@ def refit(target: Target, atlas: Atlas, chain: Point, counts: Array, key: Array)
 
     def unfinished(carry: tuple[Array, Patch, Array]) -> Array:
         index, found, _ = carry
-        return (index <= atlas.size + fresh) | (jnp.isinf(found.energy.min()) & (index < _MAX_SEARCHES))
+        size = jnp.isfinite(found.energy).sum()
+        neighbours = wide * jnp.minimum(moves * size, 4 * room)
+        return (index <= last_fresh + neighbours) | ((size == 0) & (index < _MAX_SEARCHES))
 
     first = (jnp.array(0), empty_atlas(target).patches, jnp.array(False))
     _, found, missed = lax.while_loop(unfinished, search, first)
     found = jax.tree.map(lambda field: field[jnp.argsort(found.energy)], found)
+    heaviest = jax.tree.map(lambda field: field[0], found)
+    scattered = jnp.any(~_within_reach(heaviest, found.centre))
+    missed |= scattered & (found.energy[-1] < found.energy[0] + 2)
     atlas = atlas._replace(
         patches=found,
         size=jnp.isfinite(found.energy).sum(),
@@ -100,6 +109,14 @@ def refit(target: Target, atlas: Atlas, chain: Point, counts: Array, key: Array)
     ), missed
 
 
+def _neighbour(found: Patch, number: Array) -> Point:
+    """The centres of the patches in turn, each with one discrete entry moved up or down by 1."""
+    entries = found.discrete.shape[1]
+    patch, entry = jnp.divmod(number // 2, entries)
+    step = jnp.where(number % 2, 1, -1) * (jnp.arange(entries) == entry)
+    return Point(found.centre[patch], found.discrete[patch] + step)
+
+
 def _insert(found: Patch, patch: Patch, converged: Array) -> tuple[Patch, Array]:
     """Put `patch` in the place of its twin, or else of the lightest patch, if it is heavier."""
     near = squared_distance(found, patch.centre) < 1 + len(patch.centre) / 4
@@ -112,10 +129,14 @@ def _insert(found: Patch, patch: Patch, converged: Array) -> tuple[Patch, Array]
     return found, kept & ~twins.any() & converged
 
 
+def _within_reach(patch: Patch, free: Array) -> Array:
+    return squared_distance(patch, free) < 12 + 2 * free.shape[-1]
+
+
 def _was_missing(target: Target, atlas: Atlas, patch: Patch) -> Array:
     """Was `patch` out of the old atlas's reach, though it had a fifth of the top mode's mass even then?"""
     known = jnp.isfinite(atlas.patches.energy)
-    reached = jnp.any(known & (squared_distance(atlas.patches, patch.centre) < 12 + 2 * target.size))
+    reached = jnp.any(known & _within_reach(atlas.patches, patch.centre))
     energy = target.potential(patch.centre, patch.discrete, atlas.counts) + target.size / 2 - patch.log_volume
     return known.any() & ~reached & (energy < atlas.patches.energy.min() + np.log(5))
 

@@ -3,25 +3,23 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from tsmdp_ppl._model.batch import map_members
 from tsmdp_ppl._model.family import ParametricMDP
-from tsmdp_ppl._model.probe import tables
-from tsmdp_ppl._model.program import Values
-from tsmdp_ppl._model.transitions import pooled
+from tsmdp_ppl._model.probe import chances, tables
+from tsmdp_ppl._model.program import Member
 
 
 def log_chances(mdp: ParametricMDP) -> Array:
     """[S, A, K, M]: the log probability of each slot's successor under each of the M parameter values."""
     if "log_chances" not in mdp._cache:
-        layout, size = mdp._layout, len(mdp._finite.log_prior)
 
-        def one(_: None, values: Values) -> tuple[None, Array]:
-            probs, _rewards = tables(layout, mdp._program.at_values(values))
-            return None, jnp.log(pooled(probs, None if layout.dense else layout.first_slot))
+        def one(member: Member) -> Array:
+            return jnp.log(chances(mdp._layout, tables(mdp._layout, member)[0]))
 
-        every = jax.jit(lambda values: jnp.moveaxis(lax.scan(one, None, values, length=size)[1], 0, -1))
-        mdp._cache["log_chances"] = every(mdp._finite.values)
+        table = map_members(mdp, "log_chances", one, mdp._finite.values, len(mdp._finite.log_prior))
+        mdp._cache["log_chances"] = jnp.moveaxis(table, 0, -1)
     return mdp._cache["log_chances"]
 
 

@@ -35,12 +35,12 @@ def concerns(health: Mapping[str, Any], draws: int) -> list[str]:
     checks = [
         (health["stuck_draws"] > 0, "NUTS was stuck and could not be repaired (see stuck_draws)"),
         # A chain that shuns a funnel's neck diverges only once in a thousand transitions or so.
-        (health["divergences"] > transitions / 10_000, "NUTS transitions diverged (see divergences)"),
+        (health["divergences"] > 2 + transitions / 10_000, "NUTS transitions diverged (see divergences)"),
         (health["deepest_trees"] > transitions / 100, "NUTS often hit its depth limit (see deepest_trees)"),
         (health["repairs"] > 2 + draws / 50, "NUTS needed repair in over 2% of draws (see repairs)"),
         (
             health["disagreements"] > 0,
-            "fresh searches from the prior found a mode that the chain was missing (see disagreements)",
+            "fresh searches from the prior found modes that the chain was missing (see disagreements)",
         ),
     ]
     return [

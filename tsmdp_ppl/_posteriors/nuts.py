@@ -91,6 +91,20 @@ def advance(target: Target, chain: Chain, counts: Array, key: Array, sweeps: int
     return _counted(chain, repairs=attempts - 1, stuck_draws=stuck)
 
 
+def draw_many(
+    target: Target, chain: Chain, counts: Array, key: Array, warmup: Array, draws: int
+) -> tuple[Chain, tuple[Point, Report]]:
+    """Successive draws from one posterior, a sweep apart and with no repairs. A warm-up starts with a retuning."""
+    counts, (refit_key, sweep_key) = counts.astype(float), jax.random.split(key)
+    chain = lax.cond(warmup > 0, lambda: _retune(target, chain, counts, refit_key), lambda: chain)
+
+    def draw(chain: Chain, index: Array) -> tuple[Chain, tuple[Point, Report]]:
+        chain, _ = _run(target, chain, counts, jax.random.fold_in(sweep_key, index), warmup * (index == 0), 1)
+        return chain, (chain.point, chain.last)
+
+    return lax.scan(draw, chain, jnp.arange(draws))
+
+
 def _counted(chain: Chain, **increments: Any) -> Chain:
     totals = {name: getattr(chain.health, name) + increment for name, increment in increments.items()}
     return chain._replace(health=chain.health._replace(**totals))
@@ -121,7 +135,7 @@ def _run(
         point, report = sweep(target, atlas, weights, counts, chain.point, chain.step_size, sweep_key)
         held = index >= warmup
         # The rate falls with the sweeps that are left, so a long warm-up starts boldly and all end gently.
-        rate = jnp.where(held, 0.0, 0.1 + (warmup - index) / _LONG_WARMUP)
+        rate = jnp.where(held, 0.0, 0.1 + jnp.minimum((warmup - index) / _LONG_WARMUP, 1))
         step_size = chain.step_size * jnp.exp(rate * (report.acceptance - _TARGET_ACCEPTANCE))
         chain = chain._replace(point=point, step_size=jnp.clip(step_size, 1e-6, _LONGEST_STEP), last=report)
         return _counted(

@@ -17,6 +17,7 @@ from tsmdp_ppl._model.program import Point
 from tsmdp_ppl._posteriors.target import Target
 
 _REACH = np.sqrt(2.0)  # in standard deviations; it leaves half of the weight for the centre
+_PART_WAY = 0.382  # far from any simple fraction, so that evenly spaced modes do not hide their ridges
 _FLATTEST = 1 / 16  # so that a scale grows at most fourfold in one step
 _MAX_STEPS = 120
 
@@ -76,7 +77,7 @@ def fit_patch(target: Target, start: Patch, counts: Array) -> tuple[Patch, Array
             log_volume=best.log_volume - rate / 2 * jnp.log(precision).sum(),
         )
         to_gain = (along @ newton + jnp.sum(precision - 1 - jnp.log(precision))) / 2
-        # While some of the points have no mass, draw them in towards the centre.
+        # While the points are unusable, draw them in towards the centre.
         blind = ~jnp.isfinite(slopes.energy)
         best = choose(
             blind, best._replace(scale=best.scale / 10, log_volume=best.log_volume - size * np.log(10)), best
@@ -101,15 +102,19 @@ def _measure(target: Target, patch: Patch, counts: Array) -> _Slopes:
     size = target.size
     # Orthogonal directions that each move every coordinate by about one standard deviation.
     directions = np.sqrt(size) * dct(np.eye(size), norm="ortho", axis=0)
-    offsets = _REACH * np.concatenate([directions, -directions, np.zeros((1, size))])
-    weights = np.append(np.full(2 * size, 1 / (4 * size)), 0.5)
+    outer = _REACH * np.concatenate([directions, -directions])
+    weights = np.append(0.5, np.full(2 * size, 1 / (4 * size)))
     potentials, gradients = lax.map(
         lambda free: jax.value_and_grad(target.potential)(free, patch.discrete, counts),
-        patch.centre + offsets @ patch.scale.T,
+        patch.centre + np.concatenate([np.zeros((1, size)), outer, _PART_WAY * outer]) @ patch.scale.T,
     )
-    gradients = gradients @ patch.scale
-    curvature = (gradients[:size] - gradients[size:-1]).T @ directions / (2 * _REACH * size)
-    energy = jnp.where(jnp.isfinite(gradients).all(), weights @ potentials - patch.log_volume, jnp.inf)
+    potentials, part_way = jnp.split(potentials, [len(weights)])
+    gradients = gradients[: len(weights)] @ patch.scale
+    curvature = (gradients[1 : size + 1] - gradients[size + 1 :]).T @ directions / (2 * _REACH * size)
+    # Points that fall in separate modes would pass for one wide, heavy mode, but for the ridge between them.
+    one_basin = jnp.all(part_way < jnp.maximum(potentials[0], potentials[1:]) + 0.5)
+    usable = one_basin & jnp.isfinite(gradients).all()
+    energy = jnp.where(usable, weights @ potentials - patch.log_volume, jnp.inf)
     return _Slopes(energy, weights @ gradients, (curvature + curvature.T) / 2)
 
 

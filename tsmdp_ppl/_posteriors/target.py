@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from tsmdp_ppl._model.family import ParametricMDP
-from tsmdp_ppl._model.probe import in_support
+from tsmdp_ppl._model.probe import chances, in_support
 from tsmdp_ppl._model.program import Member, Point
-from tsmdp_ppl._model.transitions import log_likelihood, pooled
+from tsmdp_ppl._model.transitions import log_likelihood
 
 
 class Target:
@@ -23,15 +23,11 @@ class Target:
     def member(self, point: Point) -> Member:
         return self._program.at_point(Point(point.free[: self._program.free_size], point.discrete))
 
-    def chances(self, member: Member) -> Array:
-        """[S, A, K]: the probability of each slot's successor."""
-        return pooled(member.probs, None if self._layout.dense else self._layout.first_slot)
-
     def potential(self, free: Array, discrete: Array, counts: Array) -> Array:
         """Minus the log posterior density, up to a constant; infinite where there is no mass."""
         member = self.member(Point(free, discrete))
         padding = 0.5 * jnp.sum(free[self._program.free_size :] ** 2)
-        value = padding - member.log_prior - log_likelihood(self.chances(member), counts)
+        value = padding - member.log_prior - log_likelihood(chances(self._layout, member.probs), counts)
         supported = in_support(member) if len(discrete) else True
         return jnp.where(jnp.isfinite(value) & supported, value, jnp.inf)
 

@@ -1,0 +1,164 @@
+"""`Agent`: a learner in charge of a real system."""
+
+import os
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tsmdp_ppl._base.checks import read_only, whole_number
+from tsmdp_ppl._base.errors import TSMDPError, warn
+from tsmdp_ppl._base.precision import float64
+from tsmdp_ppl._drivers import agent_file
+from tsmdp_ppl._drivers.progress import Progress, raise_on_fault, start
+from tsmdp_ppl._drivers.stepper import Leaves, Stepper
+from tsmdp_ppl._learners.base import Learner, require_learner
+
+
+class Agent:
+    """Live control, one step at a time, with the same functions that `simulate` compiles into its loop.
+
+    States and actions are indices or the model's names. A call that raises leaves the agent unchanged.
+
+    Args:
+        learner: such as `TSMDP(mdp)`.
+        seed: fixes the agent's random draws.
+        counts: transitions observed earlier, from `read_log` or `mdp.counts`.
+    """
+
+    _leaves: Leaves
+
+    @float64
+    def __init__(self, learner: Learner, *, seed: int = 0, counts: ArrayLike | None = None) -> None:
+        require_learner("Agent", learner)
+        leaves = jax.tree.leaves(start(learner, whole_number("seed", seed)))
+        checked = None if counts is None else learner.mdp._checked_counts(counts)
+        self._attach(learner)
+        self._adopt(self._begun(leaves, checked))
+
+    @classmethod
+    @float64
+    def load(cls, path: str | os.PathLike[str], learner: Learner) -> "Agent":
+        """The agent that `save` wrote. `learner` must be the same algorithm, on the same model."""
+        require_learner("Agent.load", learner)
+        progress, agent = agent_file.read(path, learner), cls.__new__(cls)
+        agent._attach(learner)
+        agent._adopt(jax.tree.leaves(progress))
+        return agent
+
+    def act(self, state: int | str) -> int:
+        """The index of the action that this epoch's policy advises. It changes nothing."""
+        return int(self._policy[self._state("state", state)])
+
+    def observe(self, state: int | str, action: int | str, next_state: int | str) -> None:
+        """Learn from a transition, whichever action was really taken. If the epoch ends, the next begins."""
+        seen = self._state("state", state), self._action(action), self._state("next_state", next_state)
+        with jax.enable_x64(True):
+            slot = self._slots.get(seen)
+            if slot is None:
+                slot = self._slots[seen] = self._slot(*seen)
+            leaves, ended = self._stepper.observe(self._leaves, (*seen[:2], slot, seen[2]))
+        if ended:
+            self._adopt(self._begun(leaves))
+        else:
+            self._leaves = leaves
+
+    def add_counts(self, counts: ArrayLike) -> None:
+        """Learn from a batch of transitions that the agent has not seen, and begin a new epoch."""
+        self._adopt(self._begun(self._leaves, self._learner.mdp._checked_counts(counts)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the agent's whole state. A crash leaves any earlier file at `path` as it was."""
+        agent_file.write(path, self._learner, self._progress)
+
+    @property
+    def learner(self) -> Learner:
+        return self._learner
+
+    @property
+    def counts(self) -> np.ndarray:
+        """J: every transition observed or added."""
+        return np.array(self._progress.history.counts)
+
+    @property
+    def epoch(self) -> int:
+        """The number of the current epoch, from 1."""
+        return int(self._progress.clock.epochs)
+
+    @property
+    @float64
+    def draw(self) -> dict[str, np.ndarray]:
+        """This epoch's parameters, by site."""
+        return self._learner._draw(self._progress.memory)
+
+    @property
+    def policy(self) -> np.ndarray:
+        """[S]: this epoch's policy."""
+        return self._policy
+
+    @property
+    def health(self) -> dict[str, Any]:
+        """The sampler's diagnostics, and the number of epochs cut, since the agent was first made."""
+        return {"epochs_cut": int(self._progress.clock.cut), **self._learner._health(self._progress.memory)}
+
+    def __repr__(self) -> str:
+        learner = f"{type(self._learner).__name__} on {self._learner.mdp.name}"
+        return f"Agent({learner}: epoch {self.epoch:,}, {self.counts.sum():,} transitions)"
+
+    def _attach(self, learner: Learner) -> None:
+        if "stepper" not in learner._cache:
+            learner._cache["stepper"] = Stepper(learner)
+        self._learner, self._layout = learner, learner.mdp._layout
+        self._stepper: Stepper = learner._cache["stepper"]
+        self._slots: dict[tuple[int, int, int], int] = {}
+        self._warned: set[str] = set()
+
+    @property
+    def _progress(self) -> Progress:
+        return self._stepper.progress(self._leaves)
+
+    @float64
+    def _begun(self, leaves: Leaves, counts: np.ndarray | None = None) -> Leaves:
+        leaves = self._stepper.begin(leaves, self._stepper.no_counts if counts is None else counts)
+        raise_on_fault(self._learner, self._stepper.progress(leaves))
+        return leaves
+
+    def _adopt(self, leaves: Leaves) -> None:
+        """Move to a new epoch. Warnings come first, since a filter may turn them into errors."""
+        progress = self._stepper.progress(leaves)
+        epoch = int(progress.clock.epochs)
+        for concern in self._learner._concerns(self._learner._health(progress.memory), epoch):
+            if concern not in self._warned:
+                self._warned.add(concern)
+                warn(f"by epoch {epoch}, {concern}")
+        self._leaves, self._policy = leaves, read_only(np.array(progress.policy))
+
+    def _slot(self, state: int, action: int, next_state: int) -> int:
+        """Where a transition that is new to this agent is counted, if it can be."""
+        mdp = self._learner.mdp
+        slot = int(mdp._possible_slots(*np.array([[state], [action], [next_state]]))[0])
+        if slot < 0:
+            raise TSMDPError(mdp._impossible(state, action, next_state))
+        if not mdp._outcomes("assured")[state, action, slot]:
+            # Some parameter values rule it out. If earlier data rule out the rest, no later epoch could begin.
+            try:
+                self._begun(self._leaves, mdp.counts(state, action, next_state))
+            except TSMDPError as error:
+                label = self._layout.transition_label(state, action, next_state)
+                raise TSMDPError(f"{label} was refused at {error}") from None
+        return slot
+
+    def _state(self, name: str, value: Any) -> int:
+        return _index(name, value, len(self._policy), self._layout.state_indices)
+
+    def _action(self, value: Any) -> int:
+        return _index("action", value, self._layout.allowed.shape[1], self._layout.action_indices)
+
+
+def _index(name: str, value: Any, size: int, parse: Any) -> int:
+    if not (isinstance(value, int | np.integer) and 0 <= value < size):
+        value = parse(name, value)
+        if value.ndim:
+            raise TSMDPError(f"{name} must be one index or name, not an array of shape {value.shape}")
+    return int(value)

@@ -1,0 +1,33 @@
+"""The one place that imports ArviZ, and that tells its generations, 0.23 and 1, apart."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+
+def _arviz() -> Any:
+    # Late, because it is slow. Version 0.23 also announces its successor once a day.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        import arviz
+    return arviz
+
+
+def container(groups: dict[str, xr.Dataset]) -> Any:
+    """An `InferenceData` for ArviZ 0.23, and a `DataTree` for ArviZ 1."""
+    arviz = _arviz()
+    return (
+        arviz.InferenceData(**groups) if arviz.__version__.startswith("0.") else xr.DataTree.from_dict(groups)
+    )
+
+
+def smoothed_log_weights(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pareto-smoothed leave-one-out weights for `log_likelihood[points, draws]`, and each point's k."""
+    arviz = _arviz()
+    if arviz.__version__.startswith("0."):
+        return arviz.psislw(-log_likelihood)
+    from arviz_stats.base import array_stats
+
+    return array_stats.psislw(log_likelihood, axis=-1)
