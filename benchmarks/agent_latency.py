@@ -3,6 +3,7 @@
 Run: python benchmarks/agent_latency.py
 """
 
+import bisect
 import time
 
 import jax
@@ -16,23 +17,23 @@ STEPS = 30_000
 
 
 def median_microseconds(mdp: tp.ParametricMDP) -> dict[str, float]:
-    """The trivial call is timed at every step too, so that it sees the same machine."""
+    """Each call is timed in a tight loop of its own kind. The loops alternate, so both see the same machine."""
     agent, truth, state = tp.Agent(tp.TSMDP(mdp)), mdp.at(theta=0.4), 0
     trivial, argument = jax.jit(lambda x: x + 1), jnp.zeros(())
-    thresholds = truth.probs.cumsum(axis=-1)
+    thresholds, successors = truth.probs.cumsum(axis=-1).tolist(), truth.next_states.tolist()
     seconds: dict[str, list[float]] = {"trivial": [], "inside": [], "boundary": []}
-    for number in np.random.default_rng(0).random(STEPS):
-        outcomes = [
-            int(truth.next_states[state, a, thresholds[state, a].searchsorted(number)]) for a in (0, 1)
-        ]
-        epoch, began = agent.epoch, time.perf_counter()
-        action = agent.act(state)
-        agent.observe(state, action, outcomes[action])
-        stepped = time.perf_counter()
-        trivial(argument).block_until_ready()
-        seconds["trivial"].append(time.perf_counter() - stepped)
-        seconds["inside" if agent.epoch == epoch else "boundary"].append(stepped - began)
-        state = outcomes[action]
+    for numbers in np.random.default_rng(0).random((STEPS // 1000, 1000)).tolist():
+        for _ in numbers:
+            began = time.perf_counter()
+            trivial(argument).block_until_ready()
+            seconds["trivial"].append(time.perf_counter() - began)
+        for number in numbers:
+            outcomes = [successors[state][a][bisect.bisect(thresholds[state][a], number)] for a in (0, 1)]
+            epoch, began = agent.epoch, time.perf_counter()
+            action = agent.act(state)
+            agent.observe(state, action, outcomes[action])
+            elapsed, state = time.perf_counter() - began, outcomes[action]
+            seconds["inside" if agent.epoch == epoch else "boundary"].append(elapsed)
     return {name: 1e6 * float(np.median(times)) for name, times in seconds.items()}
 
 

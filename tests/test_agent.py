@@ -30,7 +30,7 @@ def python(code, *arguments):
 
 
 def snapshot(agent):
-    return [np.array(leaf).tolist() for leaf in agent._leaves], agent.policy.tolist()
+    return [np.array(leaf).tolist() for leaf in jax.tree.leaves(agent._progress)], agent.policy.tolist()
 
 
 def test_an_agent_given_a_seeds_random_numbers_repeats_its_simulation(grid_queue):

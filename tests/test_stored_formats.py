@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
+import pytest
 import xarray as xr
 
+import tsmdp_ppl as tp
 from tsmdp_ppl import plots
 
 STORED = Path(__file__).parent / "stored"
@@ -15,3 +18,20 @@ def test_runs_version_1():
     assert runs.counts.sum(["state", "action", "slot"]).values.tolist() == [10, 10]
     line = plots.curves(runs, "regret").lines[0]
     assert line.get_ydata().tolist() == runs.regret.mean("seed").values.tolist()
+
+
+@pytest.mark.parametrize("sampler", ["exact", "nuts"])
+def test_agent_version_1(two_state, sampler):
+    mdp = two_state if sampler == "nuts" else two_state.on_grid(up=[0.4, 0.7], down=[0.2, 0.5])
+    agent = tp.Agent.load(STORED / f"agent_v1_{sampler}.npz", tp.TSMDP(mdp))
+    assert (agent.epoch, agent.counts.tolist()) == (2, [[[0, 2], [0, 0]], [[0, 0], [1, 0]]])
+    np.testing.assert_array_equal(agent.policy, tp.solve(mdp.at(**agent.draw)).policy)
+    agent.observe(1, 0, 0)
+    assert (agent.epoch, agent.counts.sum()) == (3, 4)
+
+
+def test_posterior_version_1():
+    data = xr.load_datatree(STORED / "posterior_v1.nc")
+    assert data["posterior"].attrs["tsmdp_posterior_format"] == 1
+    assert data["posterior"]["theta"].shape == (1, 5)
+    assert data["observed_data"]["J"].sel(state=0, action="slow").sum() == 1

@@ -15,6 +15,8 @@ from tsmdp_ppl._drivers.progress import Progress, raise_on_fault, start
 from tsmdp_ppl._drivers.stepper import Leaves, Stepper
 from tsmdp_ppl._learners.base import Learner, require_learner
 
+_INTEGERS = (int, np.integer)
+
 
 class Agent:
     """Live control, one step at a time, with the same functions that `simulate` compiles into its loop.
@@ -28,14 +30,15 @@ class Agent:
     """
 
     _leaves: Leaves
+    _packed: np.ndarray
 
     @float64
     def __init__(self, learner: Learner, *, seed: int = 0, counts: ArrayLike | None = None) -> None:
         require_learner("Agent", learner)
-        leaves = jax.tree.leaves(start(learner, whole_number("seed", seed)))
+        progress = start(learner, whole_number("seed", seed))
         checked = None if counts is None else learner.mdp._checked_counts(counts)
         self._attach(learner)
-        self._adopt(self._begun(leaves, checked))
+        self._adopt(self._begun(progress, checked))
 
     @classmethod
     @float64
@@ -58,15 +61,15 @@ class Agent:
             slot = self._slots.get(seen)
             if slot is None:
                 slot = self._slots[seen] = self._slot(*seen)
-            leaves, ended = self._stepper.observe(self._leaves, (*seen[:2], slot, seen[2]))
+            packed, ended = self._stepper.observe(self._packed, (*seen[:2], slot, seen[2]))
         if ended:
-            self._adopt(self._begun(leaves))
+            self._adopt(self._begun(self._stepper.progress(self._leaves, packed)))
         else:
-            self._leaves = leaves
+            self._packed = packed
 
     def add_counts(self, counts: ArrayLike) -> None:
         """Learn from a batch of transitions that the agent has not seen, and begin a new epoch."""
-        self._adopt(self._begun(self._leaves, self._learner.mdp._checked_counts(counts)))
+        self._adopt(self._begun(self._progress, self._learner.mdp._checked_counts(counts)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the agent's whole state. A crash leaves any earlier file at `path` as it was."""
@@ -84,7 +87,7 @@ class Agent:
     @property
     def epoch(self) -> int:
         """The number of the current epoch, from 1."""
-        return int(self._progress.clock.epochs)
+        return self._epoch
 
     @property
     @float64
@@ -116,11 +119,11 @@ class Agent:
 
     @property
     def _progress(self) -> Progress:
-        return self._stepper.progress(self._leaves)
+        return self._stepper.progress(self._leaves, self._packed)
 
     @float64
-    def _begun(self, leaves: Leaves, counts: np.ndarray | None = None) -> Leaves:
-        leaves = self._stepper.begin(leaves, self._stepper.no_counts if counts is None else counts)
+    def _begun(self, progress: Progress, counts: np.ndarray | None = None) -> Leaves:
+        leaves = self._stepper.begin(progress, counts)
         raise_on_fault(self._learner, self._stepper.progress(leaves))
         return leaves
 
@@ -132,7 +135,8 @@ class Agent:
             if concern not in self._warned:
                 self._warned.add(concern)
                 warn(f"by epoch {epoch}, {concern}")
-        self._leaves, self._policy = leaves, read_only(np.array(progress.policy))
+        self._leaves, self._packed = leaves, self._stepper.pack(leaves)
+        self._epoch, self._policy = epoch, read_only(np.array(progress.policy))
 
     def _slot(self, state: int, action: int, next_state: int) -> int:
         """Where a transition that is new to this agent is counted, if it can be."""
@@ -143,7 +147,7 @@ class Agent:
         if not mdp._outcomes("assured")[state, action, slot]:
             # Some parameter values rule it out. If earlier data rule out the rest, no later epoch could begin.
             try:
-                self._begun(self._leaves, mdp.counts(state, action, next_state))
+                self._begun(self._progress, mdp.counts(state, action, next_state))
             except TSMDPError as error:
                 label = self._layout.transition_label(state, action, next_state)
                 raise TSMDPError(f"{label} was refused at {error}") from None
@@ -157,7 +161,7 @@ class Agent:
 
 
 def _index(name: str, value: Any, size: int, parse: Any) -> int:
-    if not (isinstance(value, int | np.integer) and 0 <= value < size):
+    if not (isinstance(value, _INTEGERS) and 0 <= value < size):
         value = parse(name, value)
         if value.ndim:
             raise TSMDPError(f"{name} must be one index or name, not an array of shape {value.shape}")
