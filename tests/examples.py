@@ -65,3 +65,22 @@ def drive(agent, mdp, noise, state=0):
         state = int(mdp.next_states[row][mdp.probs[row].cumsum().searchsorted(number)])
         agent.observe(*row, state)
     return actions, state
+
+
+def listed_family(probs, rewards, **options):
+    """A finite family with a uniform prior over the kernels `probs[M, S, A, S]`."""
+    probs, rewards = np.array(probs, dtype=float), np.broadcast_to(rewards, np.shape(probs)[:3]) * 1.0
+
+    def model(J=None):
+        which = numpyro.sample("which", dist.Categorical(logits=jnp.zeros(len(probs))))
+        numpyro.deterministic("reward", jnp.asarray(rewards)[which])
+        numpyro.sample("J", tp.Transitions(jnp.asarray(probs)[which]), obs=J)
+
+    return tp.ParametricMDP(model, **options)
+
+
+def two_state_family(parameters):
+    """`listed_family` for rows of (up[0], up[1], down[0], down[1])."""
+    up, down = np.split(np.array(parameters), 2, axis=1)
+    probs = np.stack([np.stack([1 - up, up], axis=-1), np.stack([down, 1 - down], axis=-1)], axis=1)
+    return listed_family(probs, [[0, 0], [1, 1]])

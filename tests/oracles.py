@@ -1,5 +1,7 @@
 """Independent answers for the tests: plain NumPy and SciPy, sharing no code with the library."""
 
+import itertools
+
 import numpy as np
 from scipy.optimize import linprog
 
@@ -79,3 +81,27 @@ def birth_death_gain(probs, rewards, policy):
     log_mass = np.r_[0, np.cumsum(np.log(up / down))]
     mass = np.exp(log_mass - log_mass.max())
     return mass @ rewards[rows, policy] / mass.sum()
+
+
+def problem_3(divergences, owners):
+    """Theorem 1's problem as printed: one linear program for each order and choice of attaining parameters."""
+    policies, best = np.unique(owners), 0.0
+    size, table = len(policies), divergences[:, policies]
+    for order in itertools.permutations(range(size)):
+        groups = [np.flatnonzero(owners == policies[policy]) for policy in order]
+        stage = np.eye(size)  # x[stage, policy], flattened
+        grows = [np.kron(stage[i] - stage[i + 1], np.eye(size)) for i in range(size - 1)]
+        frozen = [grows[i][policy] for i in range(size - 1) for policy in order[: i + 1]]
+        at_least = np.array(
+            [np.kron(stage[i], table[theta]) for i, group in enumerate(groups) for theta in group]
+        )
+        for attaining in itertools.product(*groups):
+            result = linprog(
+                -np.kron(stage[-1], np.ones(size)),
+                A_ub=np.vstack([-at_least, *grows]),
+                b_ub=np.r_[-np.ones(len(at_least)), np.zeros(size * (size - 1))],
+                A_eq=[*(np.kron(stage[i], table[theta]) for i, theta in enumerate(attaining)), *frozen],
+                b_eq=np.r_[np.ones(size), np.zeros(len(frozen))],
+            )
+            best = max(best, -result.fun) if result.success else best
+    return best

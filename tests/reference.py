@@ -100,3 +100,61 @@ TWO_STATE_RUNS = {
         "epochs": (22240.57, 148.75),
     },
 }
+
+# Finite families of two_state. A parameter is (up[0], up[1], down[0], down[1]), and the first is the truth.
+# marginal_kl is by confusing parameter and suboptimal policy. Problem (3) was solved by one linear program for
+# each elimination order and choice of attaining parameters.
+FAMILIES = {
+    "independent unknowns": {
+        "parameters": [
+            [0.7, 0.4, 0.2, 0.5],
+            [0.7, 0.4, 0.2, 0.1],
+            [0.7, 0.8, 0.2, 0.5],
+            [0.7, 0.8, 0.2, 0.1],
+            [0.7, 0.9, 0.2, 0.5],
+            [0.7, 0.9, 0.2, 0.1],
+        ],
+        "optimal_policies": [[0, 0], [0, 1], [1, 0], [1, 1], [1, 0], [1, 1]],
+        "confusing_parameters": [1, 2, 3, 4, 5],
+        "suboptimal_policies": [[0, 1], [1, 0], [1, 1]],
+        "marginal_kl": [
+            [0.2979816139, 0.0, 0.2270336106],
+            [0.0, 0.1273028337, 0.2121713894],
+            [0.2979816139, 0.1273028337, 0.439205],
+            [0.0, 0.250227865, 0.4170464417],
+            [0.2979816139, 0.250227865, 0.6440800523],
+        ],
+        "theorem1_constant": 11.211196,
+        "lower_bound_steps": 4.713171,
+        "lower_bound_regret": 1.525348,
+    },
+    "coupled unknowns": {
+        "parameters": [
+            [0.7, 0.4, 0.2, 0.5],
+            [0.7, 0.8, 0.2, 0.8],
+            [0.7, 0.1, 0.2, 0.1],
+            [0.7, 0.9, 0.2, 0.1],
+        ],
+        "optimal_policies": [[0, 0], [1, 0], [0, 1], [1, 1]],
+        "confusing_parameters": [1, 2, 3],
+        "suboptimal_policies": [[0, 1], [1, 0], [1, 1]],
+        "marginal_kl": [
+            [0.1301670716, 0.1273028337, 0.3113463011],
+            [0.2979816139, 0.1037462265, 0.3999439881],
+            [0.2979816139, 0.250227865, 0.6440800523],
+        ],
+        "theorem1_constant": 8.476276,
+        "lower_bound_steps": 3.211858,
+        "lower_bound_regret": 0.950754,
+    },
+    "every alternative shows under the optimal policy": {
+        "parameters": [[0.7, 0.4, 0.2, 0.5], [0.3, 0.4, 0.2, 0.5], [0.7, 0.4, 0.6, 0.5]],
+        "optimal_policies": [[0, 0], [1, 0], [0, 1]],
+        "confusing_parameters": [],
+        "suboptimal_policies": [[0, 1], [1, 0]],
+        "marginal_kl": [],
+        "theorem1_constant": 0.0,
+        "lower_bound_steps": 0.0,
+        "lower_bound_regret": 0.0,
+    },
+}

@@ -199,3 +199,13 @@ def test_a_changed_prior_is_refused_and_a_renamed_model_is_not(tmp_path):
     assert tp.Agent.load(tmp_path / "agent", family(lambda J=None: machine(J))).epoch == 1
     with pytest.raises(tp.TSMDPError, match="its prior"):
         tp.Agent.load(tmp_path / "agent", family(tilted))
+
+
+def test_an_epoch_longer_than_the_buffer_loses_no_step(grid_queue):
+    agent = tp.Agent(tp.TSMDP(grid_queue, epochs="return"))
+    for _ in range(700):
+        agent.observe(5, 0, 6)
+    assert (agent.epoch, agent.counts[5, 0, 2]) == (1, 700)
+    agent.observe(1, 0, 0)
+    assert (agent.epoch, agent.counts.sum()) == (2, 701)
+    assert agent.draw["theta"] == 0.95

@@ -111,6 +111,8 @@ def test_an_existing_out_is_kept_unless_asked(tsmdp):
         ("solve mine.py:built --set start=1", "--set needs a function"),
         ("fit queue none.csv", "none.csv: the file cannot be read"),
         ("fit queue mine.py", "no column 'state'"),
+        ("analyze queue --truth theta=0.4", "put 'theta' on a grid"),
+        ("analyze queue --truth theta=0.4 --grid theta=0.3,0.4 --a4 -1", "a4 must be"),
         ("run queue --horizon soon", "--horizon"),
         ("run queue --grid theta=0:1", "LOW:HIGH:N"),
         ("run queue --out mine.py", "needs a folder"),
@@ -146,3 +148,15 @@ def test_fit_reports_parameters_decisions_and_the_check(tsmdp):
     assert "state 1: repair" in printed
     assert xr.load_dataset("fit/posterior.nc", group="observed_data")["J"].sum() == 16
     assert matplotlib.image.imread("fit/decisions.png").std() > 0
+
+
+def test_analyze_reports_in_words_and_in_json(tsmdp):
+    grid = "--grid up=[[0.7,0.4]] --grid down=[[0.2,0.5],[0.2,0.1]]"
+    line = f"analyze two_state {grid} --truth up=0.7,0.4 --truth down=0.2,0.5"
+    constant = 1 / (0.7 / 1.2 * (0.5 * np.log(0.5 / 0.1) + 0.5 * np.log(0.5 / 0.9)))
+    assert f"Theorem 1's C   {constant:.6g}" in tsmdp(f"{line} --out out").out
+    result = json.loads(tsmdp(f"{line} --json").out)
+    assert result == json.loads(Path("out/analysis.json").read_text())
+    assert result["theorem1_constant"] == pytest.approx(constant)
+    assert result["assumptions"]["grain_of_truth"]["holds"]
+    assert matplotlib.image.imread("out/analysis.png").std() > 0

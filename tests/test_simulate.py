@@ -66,6 +66,7 @@ def test_the_curves_are_their_definitions_applied_to_the_counts(grid_queue):
     np.testing.assert_allclose(final.gap_regret, (visits * gaps).sum(axis=(1, 2)), atol=1e-6)
     np.testing.assert_array_equal(final.suboptimal_steps, visits[:, rows, 1 - best].sum(axis=1))
     np.testing.assert_allclose(runs.truth_probs, probs)
+    assert (runs.suboptimal_steps <= runs.suboptimal_policy_steps).all()
 
 
 def known(probs, rewards, **options):
@@ -90,6 +91,7 @@ def test_a_trap_costs_its_lost_gain_at_every_step_and_a_tie_costs_nothing():
     assert runs.regret[0, -1] == 2 * 100 - 99
     assert runs.gap_regret[0, -1] == pytest.approx(99, abs=2)
     assert runs.suboptimal_steps[0, -1] == 1
+    assert runs.suboptimal_policy_steps[0, -1] == 100
 
 
 def test_masks_a_policy_class_and_a_start_state_are_respected():
@@ -120,6 +122,7 @@ def test_rewards_may_depend_on_the_parameters():
     runs = tp.simulate(tp.TSMDP(mdp), mdp.at(bias=0.2), horizon=200, seeds=300)
     assert_mean(runs.suboptimal_steps.sel(time=1), 2 / 3)
     assert (runs.suboptimal_steps.sel(time=200) == runs.suboptimal_steps.sel(time=100)).all()
+    np.testing.assert_array_equal(runs.suboptimal_policy_steps, runs.suboptimal_steps)
     np.testing.assert_allclose(runs.regret, 0.3 * runs.suboptimal_steps, atol=1e-9)
 
 

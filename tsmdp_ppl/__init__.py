@@ -13,11 +13,14 @@ from tsmdp_ppl._logs.reader import read_log
 from tsmdp_ppl._model.family import ParametricMDP
 from tsmdp_ppl._model.transitions import Transitions
 from tsmdp_ppl._planning.solve import Solution, solve
+from tsmdp_ppl._theory.analysis import Analysis, analyze
+from tsmdp_ppl._theory.divergence import marginal_kl
 
 __all__ = [
     "MDP",
     "TSMDP",
     "Agent",
+    "Analysis",
     "Loo",
     "ModelCheck",
     "ParametricMDP",
@@ -27,7 +30,9 @@ __all__ = [
     "TSMDPWarning",
     "Transitions",
     "__version__",
+    "analyze",
     "fit",
+    "marginal_kl",
     "read_log",
     "simulate",
     "solve",

@@ -9,11 +9,21 @@ from numpy.typing import ArrayLike
 from tsmdp_ppl._base.errors import unknown
 from tsmdp_ppl._inference.fit import Posterior
 from tsmdp_ppl._reports.summary import CURVE_LABELS, by_learner, mean_interval
+from tsmdp_ppl._theory.analysis import Analysis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["action_probabilities", "curves", "losses", "optimal_gains"]
+__all__ = [
+    "action_probabilities",
+    "constants",
+    "curves",
+    "decision_regions",
+    "divergences",
+    "losses",
+    "optimal_gains",
+    "return_times",
+]
 
 
 def curves(
@@ -25,7 +35,7 @@ def curves(
 
     Args:
         runs: from `simulate`.
-        variable: `"gap_regret"`, `"regret"`, `"suboptimal_steps"` or `"epochs"`.
+        variable: one of its curves.
         log_time: use a logarithmic time axis, on which logarithmic growth is a straight line.
     """
     if variable not in CURVE_LABELS:
@@ -73,6 +83,76 @@ def optimal_gains(posterior: Posterior, *, ax: "Axes | None" = None) -> "Axes":
 def losses(posterior: Posterior, policy: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
     """The posterior of the reward per step that `policy[S]` gives up."""
     return _histogram(_axes(ax), posterior.losses(policy), posterior.expected_loss(policy), "loss of gain")
+
+
+def decision_regions(analysis: Analysis, *, ax: "Axes | None" = None) -> "Axes":
+    """The parameters, coloured by their optimal policy, along the first two entries that vary.
+
+    Confusing parameters are ringed. With one varying entry, the policy's number is the other axis.
+    """
+    ax = _axes(ax)
+    entries = [
+        (f"{site}{list(at) or ''}", column[:, *at])
+        for site, column in analysis.parameters.items()
+        for at in np.ndindex(column.shape[1:])
+        if np.ptp(column[:, *at])
+    ]
+    fillers = [("parameter", np.arange(len(analysis.regions))), ("optimal policy", analysis.regions)]
+    (x_label, x), (y_label, y) = (entries + fillers[len(entries) :])[:2]
+    _by_region(ax, analysis, x, y)
+    ax.set_xlabel(x_label, parse_math=False)
+    ax.set_ylabel(y_label, parse_math=False)
+    return ax
+
+
+def divergences(analysis: Analysis, *, ax: "Axes | None" = None) -> "Axes":
+    """Each parameter's marginal divergence under the true optimal policy, and under its own.
+
+    Those at the left edge cannot be ruled out without playing badly. Infinite divergences are left out.
+    """
+    ax, table = _axes(ax), analysis.divergences
+    _by_region(ax, analysis, table[:, 0], table[np.arange(len(table)), analysis.regions])
+    ax.set(xlabel="divergence under the optimal policy", ylabel="divergence under its own policy")
+    return ax
+
+
+def constants(analysis: Analysis, *, ax: "Axes | None" = None) -> "Axes":
+    """The coefficients of log T, side by side. Where C is known only as an interval, that is drawn too."""
+    ax, (low, high) = _axes(ax), analysis.theorem1_interval
+    bounds = {
+        "lower bound": analysis.lower_bound_steps,
+        "Theorem 1": high,
+        "decoupled": analysis.decoupled_constant,
+        "Theorem 5": analysis.theorem5_bound,
+    }
+    bars = ax.bar(list(bounds), np.nan_to_num(list(bounds.values()), posinf=0))
+    ax.bar_label(bars, [f"{value:.4g}" for value in bounds.values()])
+    if not analysis.theorem1_exact:
+        ax.plot([1, 1], [low, high], color="black", marker="_", markersize=20)
+    ax.set(ylabel="suboptimal-policy steps per unit of log T", ylim=(0, None))
+    return ax
+
+
+def return_times(analysis: Analysis, *, ax: "Axes | None" = None) -> "Axes":
+    """Each policy's mean return time to the start state, in the true MDP. Infinite ones are left out."""
+    ax = _axes(ax)
+    ax.plot(analysis.log10_return_times, "o")
+    ax.set(xlabel="policy", ylabel="log10 of the mean return time")
+    _legend(
+        ax,
+        [ax.axhline(np.log10(analysis.horizon), color="black", linestyle="--")],
+        ["horizon"],
+        frameon=False,
+    )
+    return ax
+
+
+def _by_region(ax: "Axes", analysis: Analysis, x: np.ndarray, y: np.ndarray) -> None:
+    best, ringed = analysis.regions == 0, analysis.confusing
+    ax.scatter(x[~best], y[~best], c=analysis.regions[~best] % 20, cmap="tab20", vmin=0, vmax=19, s=16)
+    optimal = ax.scatter(x[best], y[best], color="black", marker="*", s=50)
+    rings = ax.scatter(x[ringed], y[ringed], s=90, facecolors="none", edgecolors="black", linewidths=0.6)
+    _legend(ax, [optimal, rings], ["picks the optimal policy", "confusing"], fontsize="small")
 
 
 def _histogram(ax: "Axes", draws: np.ndarray, mean: float, label: str) -> "Axes":

@@ -30,7 +30,6 @@ class Evaluation(NamedTuple):
     bias: Array  # [S], zero at the anchors
     bias_change: Array  # [S, A, K]: bias[successor] - bias[state], accurate even where the bias is huge
     bias_change_size: Array  # [S, A, K]
-    log_mass: Array  # [S] log stationary probability, up to a constant in each class; -inf if transient
 
 
 class _Reduction(NamedTuple):
@@ -47,9 +46,7 @@ def evaluate(fronts: Fronts, next_states: Array, probs: Array, rewards: Array, p
     """Solve g = P g and g + h = r + P h for `policy[S]`."""
     rows = jnp.arange(len(policy))
     chance, successor, reward = probs[rows, policy], next_states[rows, policy], rewards[rows, policy]
-    states, width = len(policy), len(fronts.lanes)
-    moves = jnp.zeros(states * 2 * width).at[fronts.cell[rows, policy]].add(chance, mode="drop")
-    moves = moves.reshape(states, 2, width)
+    states, moves = len(policy), _moves(fronts, probs, policy)
 
     log_mass, label = _stationary(_reduce(fronts, moves, jnp.zeros(states, dtype=bool)))
     reduction = _reduce(fronts, moves, _heaviest_of_each_class(log_mass, label))
@@ -74,9 +71,22 @@ def evaluate(fronts: Fronts, next_states: Array, probs: Array, rewards: Array, p
         return jnp.append(jnp.stack([outward, inward], axis=1), 0.0)[fronts.cell]
 
     bias = above[fronts.step, -1]
-    return Evaluation(
-        gains, gain_size, bias, by_slot(-above, above), by_slot(size, size), log_mass[fronts.step]
+    return Evaluation(gains, gain_size, bias, by_slot(-above, above), by_slot(size, size))
+
+
+def stationary(fronts: Fronts, probs: Array, policy: Array) -> tuple[Array, Array]:
+    """[S] log stationary masses, up to a constant in each closed class and -inf outside; [S] class labels."""
+    log_mass, label = _stationary(
+        _reduce(fronts, _moves(fronts, probs, policy), jnp.zeros(len(policy), dtype=bool))
     )
+    return log_mass[fronts.step], label[fronts.step]
+
+
+def _moves(fronts: Fronts, probs: Array, policy: Array) -> Array:
+    """[S, 2, W]: the policy's moves out of and into the state that each step removes."""
+    rows, shape = jnp.arange(len(policy)), (len(policy), 2, len(fronts.lanes))
+    flat = jnp.zeros(shape).ravel().at[fronts.cell[rows, policy]].add(probs[rows, policy], mode="drop")
+    return flat.reshape(shape)
 
 
 def _reduce(fronts: Fronts, moves: Array, anchors: Array) -> _Reduction:

@@ -33,7 +33,7 @@ def schedule(layout: Layout, possible: np.ndarray) -> Fronts:
     states = layout.shape[0]
     moves = possible & layout.allowed[..., None] & (layout.next_states != np.arange(states)[:, None, None])
     source, target = np.nonzero(moves)[0], layout.next_states[moves]
-    graph = csr_array((np.ones(len(source), dtype=bool), (source, target)), shape=(states, states))
+    graph = layout.graph(moves)
     graph = graph + graph.T
 
     order = min(_candidate_orders(graph), key=lambda order: _width(graph, order))

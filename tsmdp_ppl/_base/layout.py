@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csgraph, csr_array
 
 from tsmdp_ppl._base.checks import first, float_array, index_array, read_only, require_memory, whole_number
 from tsmdp_ppl._base.errors import TSMDPError, unknown
@@ -56,6 +57,16 @@ class Layout:
         for slot in reversed(range(self.shape[2])):
             found[self.next_states[states, actions, slot] == next_states] = slot
         return found
+
+    def graph(self, moves: np.ndarray) -> csr_array:
+        """[S, S]: the edges that the true slots of `moves[S, A, K]` make."""
+        edges = np.nonzero(moves)[0], self.next_states[moves]
+        return csr_array((np.ones(len(edges[0]), dtype=bool), edges), shape=(self.shape[0],) * 2)
+
+    def reachable(self, moves: np.ndarray) -> np.ndarray:
+        """[S]: the states that those edges lead to from the start state, itself included."""
+        found = csgraph.breadth_first_order(self.graph(moves), self.start_state, return_predecessors=False)
+        return np.isin(np.arange(self.shape[0]), found)
 
     def first_transition(self, slots: np.ndarray) -> tuple[int, int, int]:
         """The state, action and successor of the first true entry of `slots[S, A, K]`."""

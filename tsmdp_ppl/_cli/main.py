@@ -13,9 +13,9 @@ import jax
 
 from tsmdp_ppl._base.errors import TSMDPError, TSMDPWarning
 from tsmdp_ppl._base.version import VERSION
-from tsmdp_ppl._cli import fit, models, run, solve
+from tsmdp_ppl._cli import analyze, fit, models, run, solve
 
-_COMMANDS = {"models": models, "solve": solve, "run": run, "fit": fit}
+_COMMANDS = {"models": models, "solve": solve, "run": run, "fit": fit, "analyze": analyze}
 # Compiles each small loop as one kernel. JAX 0.10 otherwise schedules its operations one by one.
 FUSED_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
 

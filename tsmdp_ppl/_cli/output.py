@@ -45,6 +45,10 @@ def write_out(arguments: argparse.Namespace, writers: Mapping[str, Callable[[Pat
 
 
 def print_json(value: Any) -> None:
+    print(as_json(value))
+
+
+def as_json(value: Any) -> str:
     """Strict JSON: NaN becomes null, and an infinity the text "inf" or "-inf"."""
 
     def plain(item: Any) -> Any:
@@ -58,7 +62,7 @@ def print_json(value: Any) -> None:
             return None if math.isnan(item) else str(item)
         return item
 
-    print(json.dumps(plain(value), indent=2))
+    return json.dumps(plain(value), indent=2)
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

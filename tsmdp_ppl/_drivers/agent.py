@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -11,8 +10,8 @@ from tsmdp_ppl._base.checks import read_only, whole_number
 from tsmdp_ppl._base.errors import TSMDPError, warn
 from tsmdp_ppl._base.precision import float64
 from tsmdp_ppl._drivers import agent_file
-from tsmdp_ppl._drivers.progress import Progress, raise_on_fault, start
-from tsmdp_ppl._drivers.stepper import Leaves, Stepper
+from tsmdp_ppl._drivers.progress import Clock, Progress, raise_on_fault, start, tick
+from tsmdp_ppl._drivers.stepper import MAX_STEPS, catch_up
 from tsmdp_ppl._learners.base import Learner, require_learner
 
 _INTEGERS = (int, np.integer)
@@ -29,8 +28,12 @@ class Agent:
         counts: transitions observed earlier, from `read_log` or `mdp.counts`.
     """
 
-    _leaves: Leaves
-    _packed: np.ndarray
+    # A compiled call costs far more than a step's arithmetic, so steps wait in `_pending` until the learner's
+    # state is needed. Only the clock and the visits, which tell when the epoch ends, are kept up to date.
+    _settled: Progress
+    _pending: list[tuple[int, ...]]
+    _clock: Clock
+    _visits: np.ndarray
 
     @float64
     def __init__(self, learner: Learner, *, seed: int = 0, counts: ArrayLike | None = None) -> None:
@@ -38,7 +41,8 @@ class Agent:
         progress = start(learner, whole_number("seed", seed))
         checked = None if counts is None else learner.mdp._checked_counts(counts)
         self._attach(learner)
-        self._adopt(self._begun(progress, checked))
+        self._settled, self._pending = progress, []
+        self._adopt(self._begun(counts=checked))
 
     @classmethod
     @float64
@@ -47,7 +51,7 @@ class Agent:
         require_learner("Agent.load", learner)
         progress, agent = agent_file.read(path, learner), cls.__new__(cls)
         agent._attach(learner)
-        agent._adopt(jax.tree.leaves(progress))
+        agent._adopt(catch_up(learner, progress, []))
         return agent
 
     def act(self, state: int | str) -> int:
@@ -57,19 +61,22 @@ class Agent:
     def observe(self, state: int | str, action: int | str, next_state: int | str) -> None:
         """Learn from a transition, whichever action was really taken. If the epoch ends, the next begins."""
         seen = self._state("state", state), self._action(action), self._state("next_state", next_state)
-        with jax.enable_x64(True):
-            slot = self._slots.get(seen)
-            if slot is None:
-                slot = self._slots[seen] = self._slot(*seen)
-            packed, ended = self._stepper.observe(self._packed, (*seen[:2], slot, seen[2]))
-        if ended:
-            self._adopt(self._begun(self._stepper.progress(self._leaves, packed)))
+        if seen not in self._slots:
+            self._slots[seen] = self._slot(*seen)
+        if len(self._pending) == MAX_STEPS:
+            self._settled, self._pending = self._progress, []
+        row = seen[:2]
+        step, visits = (*row, self._slots[seen], seen[2]), self._visits.item(row) + 1
+        clock = tick(self._learner, self._clock, seen[2], visits, self._settled.visits_before.item(*row))
+        if clock.ended:
+            self._adopt(self._begun(step))
         else:
-            self._packed = packed
+            self._pending.append(step)
+            self._clock, self._visits[row] = clock, visits
 
     def add_counts(self, counts: ArrayLike) -> None:
         """Learn from a batch of transitions that the agent has not seen, and begin a new epoch."""
-        self._adopt(self._begun(self._progress, self._learner.mdp._checked_counts(counts)))
+        self._adopt(self._begun(counts=self._learner.mdp._checked_counts(counts)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the agent's whole state. A crash leaves any earlier file at `path` as it was."""
@@ -87,7 +94,7 @@ class Agent:
     @property
     def epoch(self) -> int:
         """The number of the current epoch, from 1."""
-        return self._epoch
+        return int(self._clock.epochs)
 
     @property
     @float64
@@ -110,33 +117,30 @@ class Agent:
         return f"Agent({learner}: epoch {self.epoch:,}, {self.counts.sum():,} transitions)"
 
     def _attach(self, learner: Learner) -> None:
-        if "stepper" not in learner._cache:
-            learner._cache["stepper"] = Stepper(learner)
         self._learner, self._layout = learner, learner.mdp._layout
-        self._stepper: Stepper = learner._cache["stepper"]
         self._slots: dict[tuple[int, int, int], int] = {}
         self._warned: set[str] = set()
 
     @property
     def _progress(self) -> Progress:
-        return self._stepper.progress(self._leaves, self._packed)
+        return catch_up(self._learner, self._settled, self._pending) if self._pending else self._settled
 
     @float64
-    def _begun(self, progress: Progress, counts: np.ndarray | None = None) -> Leaves:
-        leaves = self._stepper.begin(progress, counts)
-        raise_on_fault(self._learner, self._stepper.progress(leaves))
-        return leaves
+    def _begun(self, *steps: tuple[int, ...], counts: np.ndarray | None = None) -> Progress:
+        """The state at the start of the next epoch, if that came after these further steps and counts."""
+        progress = catch_up(self._learner, self._settled, [*self._pending, *steps], begin=True, counts=counts)
+        raise_on_fault(self._learner, progress)
+        return progress
 
-    def _adopt(self, leaves: Leaves) -> None:
-        """Move to a new epoch. Warnings come first, since a filter may turn them into errors."""
-        progress = self._stepper.progress(leaves)
-        epoch = int(progress.clock.epochs)
-        for concern in self._learner._concerns(self._learner._health(progress.memory), epoch):
+    def _adopt(self, progress: Progress) -> None:
+        """Warnings come first, since a filter may turn them into errors."""
+        clock = Clock._make(field.item() for field in progress.clock)
+        for concern in self._learner._concerns(self._learner._health(progress.memory), int(clock.epochs)):
             if concern not in self._warned:
                 self._warned.add(concern)
-                warn(f"by epoch {epoch}, {concern}")
-        self._leaves, self._packed = leaves, self._stepper.pack(leaves)
-        self._epoch, self._policy = epoch, read_only(np.array(progress.policy))
+                warn(f"by epoch {clock.epochs}, {concern}")
+        self._settled, self._pending, self._clock = progress, [], clock
+        self._visits, self._policy = np.array(progress.history.visits), read_only(np.array(progress.policy))
 
     def _slot(self, state: int, action: int, next_state: int) -> int:
         """Where a transition that is new to this agent is counted, if it can be."""
@@ -147,7 +151,7 @@ class Agent:
         if not mdp._outcomes("assured")[state, action, slot]:
             # Some parameter values rule it out. If earlier data rule out the rest, no later epoch could begin.
             try:
-                self._begun(self._progress, mdp.counts(state, action, next_state))
+                self._begun(counts=mdp.counts(state, action, next_state))
             except TSMDPError as error:
                 label = self._layout.transition_label(state, action, next_state)
                 raise TSMDPError(f"{label} was refused at {error}") from None

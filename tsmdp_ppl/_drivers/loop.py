@@ -24,9 +24,9 @@ _BLOCK = 1024
 class Run(NamedTuple):
     progress: Progress
     state: Array  # []
-    totals: Array  # [3] SCORES so far
+    totals: Array  # [4] SCORES so far
     recorded: Array  # [] how many checkpoints have been passed
-    records: Array  # [MAX_CHECKPOINTS, 4] the totals and the number of epochs at each
+    records: Array  # [MAX_CHECKPOINTS, 5] the totals and the number of epochs at each
     noise_key: Array  # [2]
 
 
@@ -108,5 +108,7 @@ def _play_epoch(learner: Learner, run: Run, world: World, noise: Array, stop: Ar
         return ~carry[0].clock.ended & (carry[0].clock.time < stop)
 
     # 3. Repeat until t = t_k.
-    progress, state, totals = lax.while_loop(in_epoch, step, (progress, run.state, run.totals))
-    return run._replace(progress=progress, state=state, totals=totals)
+    progress, state, totals = lax.while_loop(in_epoch, step, (progress, run.state, run.totals[:3]))
+    suboptimal = scores[jnp.arange(len(scores)), progress.policy, 1].max()
+    under_policy = run.totals[3] + suboptimal * (progress.clock.time - run.progress.clock.time)
+    return run._replace(progress=progress, state=state, totals=jnp.append(totals, under_policy))

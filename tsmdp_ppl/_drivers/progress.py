@@ -67,26 +67,22 @@ def begin_epoch(learner: Learner, progress: Progress) -> Progress:
 
 
 def observe(learner: Learner, progress: Progress, step: Step) -> Progress:
-    row, clock, start_state = (step.state, step.action), progress.clock, learner.mdp.start_state
-    visits = progress.history.visits[row] + 1
-    history = History(
-        counts=_set(progress.history.counts, (*row, step.slot), progress.history.counts[*row, step.slot] + 1),
-        visits=_set(progress.history.visits, row, visits),
-    )
-    epoch = Epoch(
-        time=clock.time + 1,
-        length=clock.length + 1,
-        previous_length=clock.previous_length,
-        longest_length=clock.longest_length,
-        state=step.next_state,
-        start_state=jnp.array(start_state),
-        visits=history.visits[row],
-        visits_before=progress.visits_before[row],
-    )
-    ended = jnp.asarray(learner._rule.ends(epoch), dtype=bool)
-    cut = clock.cut + (ended & (step.next_state != start_state))
-    clock = clock._replace(time=epoch.time, length=epoch.length, cut=cut, ended=ended)
+    row, (counts, visits) = (step.state, step.action), progress.history
+    history = History(_incremented(counts, (*row, step.slot)), _incremented(visits, row))
+    clock = tick(learner, progress.clock, step.next_state, history.visits[row], progress.visits_before[row])
+    clock = clock._replace(ended=jnp.asarray(clock.ended, dtype=bool))
     return progress._replace(memory=learner.observe(progress.memory, step), history=history, clock=clock)
+
+
+def tick(learner: Learner, clock: Clock, next_state: Any, visits: Any, visits_before: Any) -> Clock:
+    """The clock after a step. It works on plain ints too, so an agent can tell when an epoch ends without JAX."""
+    time, epochs, length, previous, longest, cut, _ = clock
+    start_state: Any = learner.mdp.start_state
+    epoch = Epoch(time + 1, length + 1, previous, longest, next_state, start_state, visits, visits_before)
+    ended = learner._rule.ends(epoch)
+    return Clock(
+        time + 1, epochs, length + 1, previous, longest, cut + (ended & (next_state != start_state)), ended
+    )
 
 
 def absorb(learner: Learner, progress: Progress, counts: Array) -> Progress:
@@ -96,11 +92,10 @@ def absorb(learner: Learner, progress: Progress, counts: Array) -> Progress:
     return progress._replace(memory=learner.absorb(progress.memory, counts), history=history, clock=clock)
 
 
-def _set(table: Array, index: tuple[Array, ...], value: Array) -> Array:
-    # Not `.at[].set`: a scatter would keep XLA from compiling the loop around it as one kernel.
-    return lax.dynamic_update_slice(
-        table, value.reshape((1,) * table.ndim), index, allow_negative_indices=False
-    )
+def _incremented(table: Array, index: tuple[Array, ...]) -> Array:
+    # Not `.at[].add`: a scatter would keep XLA from compiling the loop around it as one kernel.
+    value = (table[index] + 1).reshape((1,) * table.ndim)
+    return lax.dynamic_update_slice(table, value, index, allow_negative_indices=False)
 
 
 def raise_on_fault(learner: Learner, progress: Progress, where: str = "") -> None:

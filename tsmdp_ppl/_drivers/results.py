@@ -21,7 +21,7 @@ CURVES = (*SCORES, "epochs")
 class Outcome(NamedTuple):
     """One seed's run."""
 
-    records: np.ndarray  # [T, 4] CURVES at each checkpoint
+    records: np.ndarray  # [T, 5] CURVES at each checkpoint
     counts: np.ndarray  # [S, A, K]
     numbers: dict[str, Any]
 

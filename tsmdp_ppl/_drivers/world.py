@@ -3,22 +3,21 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
 
 from tsmdp_ppl._base.checks import first
 from tsmdp_ppl._base.errors import TSMDPError
 from tsmdp_ppl._base.mdp import MDP
 from tsmdp_ppl._model.family import ParametricMDP
-from tsmdp_ppl._planning.solve import solve
+from tsmdp_ppl._planning.solve import lost_gain, solve
 
-SCORES = ("regret", "suboptimal_steps", "gap_regret")
+SCORES = ("regret", "suboptimal_steps", "gap_regret", "suboptimal_policy_steps")
 
 
 class World(NamedTuple):
     """In the family's slots, whatever the truth's own layout."""
 
     thresholds: np.ndarray  # [S, A, K]: a uniform number falls in the slot whose index is how many it reaches
-    scores: np.ndarray  # [S, A, 3]: what each action adds to SCORES
+    scores: np.ndarray  # [S, A, 3]: what each action adds to the first three SCORES
     gain: np.ndarray  # []
 
 
@@ -29,7 +28,7 @@ def make_world(mdp: ParametricMDP, truth: MDP) -> World:
     thresholds = np.where(cumulative >= cumulative[..., -1:], np.inf, cumulative)
     best = solve(truth)
     # A state that can no longer earn the start state's gain costs the difference at every step.
-    gaps = np.where(truth.allowed, best.gaps, 0.0) + (best.gain - best.gains)[:, None]
+    gaps = np.where(truth.allowed, best.gaps, 0.0) + lost_gain(best)[:, None]
     scores = np.stack([best.gain - truth.rewards, ~best.optimal_actions, gaps], axis=-1)
     return World(thresholds, scores, np.array(best.gain))
 
@@ -49,10 +48,7 @@ def aligned_probs(mdp: ParametricMDP, truth: MDP) -> np.ndarray:
         raise TSMDPError(f"the model allows {mdp._layout.row_label(*first(masked))}, which the truth masks")
 
     moves = (truth.probs > 0) & mdp.allowed[..., None]
-    edges = (np.nonzero(moves)[0], truth.next_states[moves])
-    graph = csr_array((np.ones(moves.sum()), edges), shape=(mdp.num_states,) * 2)
-    reachable = csgraph.breadth_first_order(graph, mdp.start_state, return_predecessors=False)
-    moves &= np.isin(np.arange(mdp.num_states), reachable)[:, None, None]
+    moves &= truth._layout.reachable(moves)[:, None, None]
 
     states, actions, _ = np.nonzero(moves)
     successors = truth.next_states[moves]

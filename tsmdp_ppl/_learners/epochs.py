@@ -4,7 +4,6 @@ import abc
 import dataclasses
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from tsmdp_ppl._base.errors import unknown
@@ -28,7 +27,10 @@ class EpochRule(abc.ABC):
 
     @abc.abstractmethod
     def ends(self, epoch: Epoch) -> Array:
-        """Whether the epoch ends after this step. It is traced by JAX."""
+        """Whether the epoch ends after this step.
+
+        `simulate` traces it and `Agent` calls it on ints, so use arithmetic, comparisons, `&` and `|`.
+        """
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -47,9 +49,8 @@ class Guarded(EpochRule):
     """On that visit, or after max(20, 2 x the longest earlier epoch) steps."""
 
     def ends(self, epoch: Epoch) -> Array:
-        return (epoch.state == epoch.start_state) | (
-            epoch.length >= jnp.maximum(20, 2 * epoch.longest_length)
-        )
+        too_long = (epoch.length >= 20) & (epoch.length >= 2 * epoch.longest_length)
+        return (epoch.state == epoch.start_state) | too_long
 
     def __repr__(self) -> str:
         return "guarded"

@@ -61,3 +61,9 @@ def solve(mdp: MDP) -> Solution:
         optimal_actions=np.asarray(result.optimal),
         _mdp=mdp,
     )
+
+
+def lost_gain(solution: Solution) -> np.ndarray:
+    """[S]: the start state's gain less each state's, and exactly zero where they differ only by rounding."""
+    lost = solution.gain - solution.gains
+    return np.where(np.abs(lost) > 1e-12 * (abs(solution.gain) + np.abs(solution.gains)), lost, 0.0)

@@ -12,6 +12,7 @@ CURVE_LABELS = {
     "gap_regret": "gap regret",
     "regret": "regret",
     "suboptimal_steps": "suboptimal steps",
+    "suboptimal_policy_steps": "steps under a suboptimal policy",
     "epochs": "epochs",
 }
 _HEALTH_MEANS = ("mean_acceptance", "mean_leapfrogs")

@@ -1,0 +1,1 @@
+"""The paper's quantities for a finite family: how hard is the problem?"""
