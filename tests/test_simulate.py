@@ -1,6 +1,7 @@
 import _thread
 import dataclasses
 import json
+import signal
 import threading
 
 import jax.numpy as jnp
@@ -144,7 +145,10 @@ def test_checkpoints_hold_the_powers_of_ten_and_the_horizon(horizon):
     assert len(times) <= 512
 
 
-def test_ctrl_c_stops_a_run_that_would_never_end(grid_queue):
+def test_ctrl_c_stops_a_run_that_would_never_end(grid_queue, request):
+    # A process started in the background ignores SIGINT.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     learner, truth = tp.TSMDP(grid_queue), grid_queue.at(theta=0.4)
     tp.simulate(learner, truth, horizon=1, seeds=1)
     timer, threads = threading.Timer(1, _thread.interrupt_main), threading.active_count()
