@@ -10,12 +10,16 @@ import numpyro.distributions as dist
 import oracles
 import pytest
 from examples import gapped_row, machine, one_row, row_counts, two_coins
+from numpyro.contrib.control_flow import scan
 from numpyro.infer import MCMC, NUTS, Predictive, log_likelihood
+from numpyro.infer.reparam import LocScaleReparam
+from numpyro.infer.util import potential_energy
 from scipy import stats
 from statistics_checks import assert_chain_mean, assert_mean
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
+from tsmdp_ppl._posteriors.target import Target
 
 
 @pytest.mark.parametrize("theta", [0.05, 0.4, 0.95])
@@ -252,3 +256,50 @@ def test_discrete_sites_are_finite_without_a_grid():
     np.testing.assert_allclose(np.exp(members.log_prior), mass, rtol=1e-12)
     assert tp.ParametricMDP(two_coins).is_finite
     assert not tp.ParametricMDP(machine).is_finite
+
+
+def random_walk():
+    def step(level, _):
+        return (numpyro.sample("x", dist.LogNormal(level, 1)),) * 2
+
+    return scan(step, jnp.ones(()), None, length=3)[1]
+
+
+def plates():
+    with numpyro.plate("columns", 2), numpyro.plate("rows", 3):
+        return numpyro.sample("x", dist.Gamma(2, 1))
+
+
+def reparameterized():
+    with numpyro.handlers.reparam(config={"x": LocScaleReparam(0)}):
+        return numpyro.sample("x", dist.Normal(1, numpyro.sample("spread", dist.HalfCauchy(1))))
+
+
+def moving_support():
+    return numpyro.sample("x", dist.Uniform(0, numpyro.sample("top", dist.Exponential(1))))
+
+
+def correlations():
+    return numpyro.sample("x", dist.LKJCholesky(3))
+
+
+def improper():
+    return numpyro.sample("x", dist.ImproperUniform(dist.constraints.positive, (), (2,)))
+
+
+@pytest.mark.parametrize(
+    "prior", [random_walk, plates, reparameterized, moving_support, correlations, improper]
+)
+def test_the_samplers_density_is_numpyros_own_for_any_prior(prior):
+    def model(J=None):
+        chance = 0.5 + 0.4 * jnp.tanh(jnp.sum(prior()) / 20)
+        one_row([chance, 1 - chance], J)
+
+    mdp, counts = tp.ParametricMDP(model), row_counts(3, 1)
+    with jax.enable_x64(True):
+        target = Target(mdp)
+        free = jnp.linspace(-0.5, 0.7, target.size)
+        by_site = {site.name: free[site.span].reshape(site.free_shape) for site in mdp._program.sites}
+        expected = jax.jit(lambda: potential_energy(model, (counts,), {}, by_site))()
+        found = jax.jit(target.potential)(free, jnp.zeros(0, dtype=int), counts)
+        assert float(found) == pytest.approx(float(expected), rel=1e-12)

@@ -23,9 +23,20 @@ def container(groups: dict[str, xr.Dataset]) -> Any:
     )
 
 
+def untied(log_likelihood: np.ndarray) -> np.ndarray:
+    """`log_likelihood[points, draws]`, with noise of about 1e-9 on the points that have many equal values.
+
+    ArviZ fits a tail to each point's draws, and fails if they are equal: for a certain transition, say.
+    """
+    ties = np.sum(np.diff(np.sort(log_likelihood, axis=1), axis=1) < 1e-12, axis=1, keepdims=True)
+    tied = ties > log_likelihood.shape[1] / 4
+    noise = np.random.default_rng(0).uniform(-1, 1, log_likelihood.shape[1])
+    return log_likelihood + tied * noise * (1e-9 + 1e-13 * np.abs(log_likelihood))
+
+
 def smoothed_log_weights(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pareto-smoothed leave-one-out weights for `log_likelihood[points, draws]`, and each point's k."""
-    arviz = _arviz()
+    arviz, log_likelihood = _arviz(), untied(log_likelihood)
     if arviz.__version__.startswith("0."):
         return arviz.psislw(-log_likelihood)
     from arviz_stats.base import array_stats

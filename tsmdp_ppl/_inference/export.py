@@ -10,6 +10,7 @@ from tsmdp_ppl._base.errors import TSMDPError, unknown
 from tsmdp_ppl._base.version import VERSION
 from tsmdp_ppl._drivers.results import count_coords, count_dims
 from tsmdp_ppl._inference import loo
+from tsmdp_ppl._inference.arviz_bridge import untied
 from tsmdp_ppl._inference.predictive import observed_log_chances, row_probs
 from tsmdp_ppl._inference.sampling import Draws
 from tsmdp_ppl._model.family import ParametricMDP
@@ -71,7 +72,7 @@ def groups(
     }
     if counts.any():
         log_chances, repeats = observed_log_chances(mdp, values, draws.picks.size, counts)
-        by_fold = (loo.folds(repeats) @ log_chances).T.reshape(*shape, -1)
+        by_fold = untied(loo.folds(repeats) @ log_chances).T.reshape(*shape, -1)
         found["log_likelihood"] = by_draw({"J": by_fold}, {"J": ["fold"]})
     if (prior := _prior(mdp, draws.picks.size, seed, rng)) is not None:
         found["prior"] = by_draw({site: column[None] for site, column in prior.items()}, dims)

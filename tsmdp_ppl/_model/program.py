@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 from jax import Array
 from jax.extend.core import jaxpr_as_fun
 from numpyro import distributions as dist
@@ -26,6 +27,8 @@ from tsmdp_ppl._model.transitions import Transitions
 
 Values = dict[str, Array]
 Trace = dict[str, dict[str, Any]]
+# Jacobians are recorded as sites, since only those can leave the body of a `scan`.
+_JACOBIAN = "_log_jacobian_of_"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +92,7 @@ class Program:
         self.at_values = _frozen(self._at_values, values)
         self.at_point = _frozen(self._at_point, point)
 
-    def _run(self, choose: Callable[[dict[str, Any]], Any], counts: Any = None) -> Trace:
+    def _run(self, choose: Callable[[dict[str, Any]], Any], counts: Any = None, key: Any = None) -> Trace:
         """Trace the model, with `choose(site)` as the value of each latent site."""
 
         def substitute(site: dict[str, Any]) -> Any:
@@ -98,14 +101,17 @@ class Program:
             return jnp.zeros(site["fn"].shape(), dtype=int) if site["name"] == "J" else choose(site)
 
         with handlers.trace() as trace, handlers.substitute(substitute_fn=substitute):
-            self._model(J=counts) if self._keyword else self._model(counts)
+            model = self._model if key is None else handlers.seed(self._model, key)
+            model(J=counts) if self._keyword else model(counts)
         return trace
 
     def _run_prior(self, key: Array, counts: Any = None) -> Trace:
-        keys = (jax.random.fold_in(key, index) for index in range(2**31))
-
         def choose(site: dict[str, Any]) -> Array:
-            prior, key, repeats = site["fn"], next(keys), site["kwargs"].get("sample_shape", ())
+            prior, key, repeats = (
+                site["fn"],
+                site["kwargs"]["rng_key"],
+                site["kwargs"].get("sample_shape", ()),
+            )
             try:
                 value = prior.sample(key, repeats)
             except NotImplementedError:
@@ -115,7 +121,7 @@ class Program:
                 value = onto(jax.random.uniform(key, shape, minval=-2, maxval=2))
             return jnp.asarray(value, dtype=int if prior.support.is_discrete else float)
 
-        return self._run(choose, counts)
+        return self._run(choose, counts, key)
 
     def _read_sites(self, key: Array) -> None:
         trace = self._run_prior(key)
@@ -153,28 +159,33 @@ class Program:
         return values, Point(_joined(free, float), _joined(discrete, int))
 
     def _at_values(self, values: Values) -> Member:
-        return self._member(self._run(lambda site: values[site["name"]]), [])
+        return self._member(self._run(lambda site: values[site["name"]]))
 
     def _at_point(self, point: Point) -> Member:
-        sites, jacobians = {site.name: site for site in self.sites}, []
+        sites = {site.name: site for site in self.sites}
 
         def choose(message: dict[str, Any]) -> Array:
             site = sites[message["name"]]
             if site.discrete:
                 return point.discrete[site.span].reshape(site.shape)
             onto, free = biject_to(message["fn"].support), point.free[site.span].reshape(site.free_shape)
+            # Inside NumPyro's `scan`, the site is met once for each step.
+            if (step := message["infer"].get("_scan_current_index")) is not None:
+                free = free[step]
             value = onto(free)
-            jacobians.append(jnp.sum(onto.log_abs_det_jacobian(free, value)))
+            jacobian = jnp.sum(onto.log_abs_det_jacobian(free, value))
+            numpyro.deterministic(f"{_JACOBIAN}{site.name}", jacobian)
             return value
 
-        return self._member(self._run(choose), jacobians)
+        return self._member(self._run(choose))
 
-    def _member(self, trace: Trace, jacobians: list[Array]) -> Member:
+    def _member(self, trace: Trace) -> Member:
         densities = [
             jnp.sum(site["fn"].log_prob(site["value"]) * (1.0 if site["scale"] is None else site["scale"]))
             for name, site in trace.items()
             if site["type"] == "sample" and name != "J"
         ]
+        densities += [jnp.sum(site["value"]) for name, site in trace.items() if name.startswith(_JACOBIAN)]
         values = {site.name: trace[site.name]["value"] for site in self.sites}
         priors = {site.name: trace[site.name]["fn"] for site in self.sites}
         ranges = [_range(priors[site.name], site.shape) for site in self.sites if site.discrete]
@@ -184,7 +195,7 @@ class Program:
             probs=kernel.probs.astype(float),
             rewards=jnp.asarray(trace["reward"]["value"], dtype=float),
             next_states=None if kernel.next_states is None else jnp.asarray(kernel.next_states),
-            log_prior=sum(densities + jacobians, jnp.zeros(())),
+            log_prior=sum(densities, jnp.zeros(())),
             supported={name: jnp.all(priors[name].support(value)) for name, value in values.items()},
             bounds=jnp.concatenate([jnp.zeros((2, 0)), *ranges], axis=1),
         )

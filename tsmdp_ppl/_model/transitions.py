@@ -74,7 +74,9 @@ class Transitions(dist.Distribution):
         totals = self.probs.sum(axis=-1, keepdims=True)
         probs = jnp.where(totals > 0, self.probs / totals, 1 / self.probs.shape[-1])
         visits = jnp.where(totals[..., 0] > 0, self.visits, 0)
-        return jax.random.multinomial(key, visits, probs, shape=sample_shape + self.probs.shape).astype(int)
+        # Broadcast here, because JAX 0.10 and 0.12 give the argument `shape` different meanings.
+        visits, probs = (jnp.broadcast_to(table, (*sample_shape, *table.shape)) for table in (visits, probs))
+        return jax.random.multinomial(key, visits, probs).astype(int)
 
 
 def pooled(probs: Array, first_slot: Any) -> Array:
