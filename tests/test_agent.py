@@ -11,7 +11,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from examples import drive, machine, one_row, two_coins
+from examples import drive, machine, one_row, row_counts, two_coins
 from statistics_checks import assert_mean
 
 import tsmdp_ppl as tp
@@ -209,3 +209,12 @@ def test_an_epoch_longer_than_the_buffer_loses_no_step(grid_queue):
     agent.observe(1, 0, 0)
     assert (agent.epoch, agent.counts.sum()) == (2, 701)
     assert agent.draw["theta"] == 0.95
+
+
+def test_data_that_lead_outside_the_valid_kernels_are_refused():
+    def model(J=None):
+        theta = numpyro.sample("theta", dist.Normal(0.5, 0.05))
+        one_row([theta, 1 - theta], J)
+
+    with pytest.raises(tp.TSMDPError, match=r"epoch 1: the model is not a valid MDP .*drawn: theta=[1-9]"):
+        tp.Agent(tp.TSMDP(tp.ParametricMDP(model)), counts=row_counts(1000, 0))

@@ -211,3 +211,21 @@ def test_bad_learner_options_are_refused(queue, grid_queue):
     ]:
         with pytest.raises(tp.TSMDPError, match=message):
             tp.TSMDP(mdp, **options)
+
+
+def test_a_policy_that_cannot_be_verified_brings_a_warning():
+    """If the chain drifts up, the way back down takes more steps than float64 can count."""
+    away = np.arange(150)[:, None] > 0
+
+    def model(J=None):
+        up = numpyro.sample("up", dist.Uniform(0, 0.99)) * away
+        probs = jnp.stack([1e-3 * away, 1 - up - 1e-3 * away, up], axis=-1)
+        numpyro.deterministic("reward", -1.0 * away)
+        numpyro.sample(
+            "J", tp.Transitions(probs, np.clip(np.arange(150)[:, None, None] + [-1, 0, 1], 0, 149)), obs=J
+        )
+
+    mdp = tp.ParametricMDP(model).on_grid(up=[0, 0.9])
+    with pytest.warns(tp.TSMDPWarning, match="could not be verified"):
+        runs = tp.simulate(tp.TSMDP(mdp), mdp.at(up=0), horizon=400, seeds=1)
+    assert runs.unverified_plans.item() == pytest.approx(200, abs=4 * 10)

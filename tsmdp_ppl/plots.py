@@ -120,7 +120,7 @@ def constants(analysis: Analysis, *, ax: "Axes | None" = None) -> "Axes":
     """The coefficients of log T, side by side. Where C is known only as an interval, that is drawn too."""
     ax, (low, high) = _axes(ax), analysis.theorem1_interval
     bounds = {
-        "lower bound": analysis.lower_bound_steps,
+        "lower\nbound": analysis.lower_bound_steps,
         "Theorem 1": high,
         "decoupled": analysis.decoupled_constant,
         "Theorem 5": analysis.theorem5_bound,

@@ -91,6 +91,10 @@ class Analysis:
             lines.append(
                 "  The optimal policy itself rules out every rival, so the number of such steps is bounded."
             )
+        if self.epsilon_prime > 0:
+            lines.append(
+                "  With epsilon' > 0, the lower bound ignores what the optimal policy reveals, and may overstate."
+            )
         if np.isinf(high):
             lines.append(
                 "  Some parameter looks just like the truth under its own policy, which never refutes it."
