@@ -1,7 +1,11 @@
 """Built-in models. Each is one short file that uses only the public API: copy one to start your own."""
 
 from ._bus_engine import bus_engine
+from ._inventory import inventory
 from ._queue_model import queue
+from ._queue_network import queue_network
+from ._riverswim import riverswim
+from ._tabular import tabular
 from ._two_state import two_state
 
-__all__ = ["bus_engine", "queue", "two_state"]
+__all__ = ["bus_engine", "inventory", "queue", "queue_network", "riverswim", "tabular", "two_state"]

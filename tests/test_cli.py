@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 
 import tsmdp_ppl as tp
+from tsmdp_ppl import plots
 from tsmdp_ppl._cli.main import main
 
 RUN = "run queue --grid theta=0.05:0.95:91 --truth theta=0.4 --horizon 1e3 --seeds 4"
@@ -160,3 +161,15 @@ def test_analyze_reports_in_words_and_in_json(tsmdp):
     assert result["theorem1_constant"] == pytest.approx(constant)
     assert result["assumptions"]["grain_of_truth"]["holds"]
     assert matplotlib.image.imread("out/analysis.png").std() > 0
+
+
+def test_run_compares_learners_in_one_file(tsmdp):
+    line = "run two_state --grid up=0.4,0.7 --grid down=0.2,0.5 --truth up=0.7,0.4 --truth down=0.2,0.5 --horizon 100"
+    result = json.loads(tsmdp(f"{line} --learner tsmdp --learner policy-ucb --epochs 5 --json --out out").out)
+    runs, table = xr.load_dataset("out/runs.nc"), pd.read_csv("out/runs.csv")
+    assert runs.learner.values.tolist() == table.learner.unique().tolist() == ["TSMDP", "PolicyUCB"]
+    assert (runs.epochs.sel(time=100) == 20).all()
+    means = [summary["results"]["regret"]["mean"] for summary in result["learners"]]
+    np.testing.assert_allclose(runs.regret.sel(time=100).mean("seed"), means)
+    assert len(plots.curves(runs).lines) == 2
+    assert len(plots.curves(runs.sel(learner="PolicyUCB")).lines) == 1

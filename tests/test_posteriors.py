@@ -101,10 +101,11 @@ def test_a_hierarchy_matches_quadrature():
 
 
 def test_a_funnel_that_defeats_nuts_is_reported():
-    _, report = carried(
-        functools.partial(hierarchy, centred=True), [np.zeros((2, 6, 2), dtype=np.int64)] * 4000
-    )
-    assert "non-centred" in " ".join(health.concerns(report, 4000))
+    """One chain may shun the neck by luck, so this pools several, as `simulate` and `fit` do."""
+    model, schedule = functools.partial(hierarchy, centred=True), [np.zeros((2, 6, 2), dtype=np.int64)] * 1500
+    reports = [carried(model, schedule, seed)[1] for seed in range(8)]
+    pooled = {name: sum(report[name] for report in reports) for name in reports[0]}
+    assert "non-centred" in " ".join(health.concerns(pooled, 8 * 1500))
 
 
 @float64

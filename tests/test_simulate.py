@@ -101,7 +101,7 @@ def test_masks_a_policy_class_and_a_start_state_are_respected():
     runs = tp.simulate(tp.TSMDP(mdp.on_grid(wear=[0.1, 0.5])), mdp.at(wear=0.1), horizon=50, seeds=1)
     assert runs.counts.sel(state="worn", action="run", next_state="worn") == 50
     assert runs.optimal_gain.item() == pytest.approx(0.2)
-    assert abs(runs[CURVES[:3]]).to_array().max() < 1e-12
+    assert abs(runs[CURVES[:3]]).to_dataarray().max() < 1e-12
 
 
 def test_without_a_truth_each_seed_draws_one_from_the_prior(two_state):

@@ -8,7 +8,13 @@ from tsmdp_ppl._drivers.simulation import simulate
 from tsmdp_ppl._inference.check import ModelCheck
 from tsmdp_ppl._inference.fit import Posterior, fit
 from tsmdp_ppl._inference.loo import Loo
+from tsmdp_ppl._learners.base import History, Learner, Step
+from tsmdp_ppl._learners.certainty import CertaintyEquivalence
+from tsmdp_ppl._learners.epochs import Epoch, EpochRule
+from tsmdp_ppl._learners.policy_ucb import PolicyUCB
+from tsmdp_ppl._learners.psrl import PSRL
 from tsmdp_ppl._learners.tsmdp import TSMDP
+from tsmdp_ppl._learners.ucrl2 import UCRL2
 from tsmdp_ppl._logs.reader import read_log
 from tsmdp_ppl._model.family import ParametricMDP
 from tsmdp_ppl._model.transitions import Transitions
@@ -18,14 +24,23 @@ from tsmdp_ppl._theory.divergence import marginal_kl
 
 __all__ = [
     "MDP",
+    "PSRL",
     "TSMDP",
+    "UCRL2",
     "Agent",
     "Analysis",
+    "CertaintyEquivalence",
+    "Epoch",
+    "EpochRule",
+    "History",
+    "Learner",
     "Loo",
     "ModelCheck",
     "ParametricMDP",
+    "PolicyUCB",
     "Posterior",
     "Solution",
+    "Step",
     "TSMDPError",
     "TSMDPWarning",
     "Transitions",

@@ -27,6 +27,15 @@ def whole_number(name: str, value: Any, *, low: int = 0, high: int = 2**62) -> i
     return number
 
 
+def finite_number(name: str, value: Any, *, positive: bool = False) -> float:
+    """`value` as a float that is at least 0, or above 0."""
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) < np.inf) or (positive and not value):
+        raise TSMDPError(
+            f"{name} must be a finite number, {'above' if positive else 'at least'} 0, not {value!r}"
+        )
+    return float(value)
+
+
 def float_array(name: str, value: Any) -> np.ndarray:
     """A float64 copy of `value`."""
     try:

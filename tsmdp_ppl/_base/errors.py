@@ -24,6 +24,7 @@ class Fault(enum.IntEnum):
     NONE = 0
     NO_POSTERIOR = 1
     BAD_DRAW = 2
+    BAD_POLICY = 3
 
     @property
     def message(self) -> str:
@@ -35,6 +36,7 @@ _FAULT_MESSAGES = {
         "no parameter value was found under which all the observed transitions are possible and the "
         "log density has a finite gradient; widen the prior or the grid"
     ),
+    Fault.BAD_POLICY: "the learner's policy takes an action that does not exist or is not allowed",
     Fault.BAD_DRAW: (
         "the model is not a valid MDP at the drawn parameters; restrict the prior to values at which it is"
     ),

@@ -7,16 +7,30 @@ from typing import Any
 import xarray as xr
 
 from tsmdp_ppl import plots
-from tsmdp_ppl._base.mdp import describe
+from tsmdp_ppl._base.mdp import MDP, describe
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import output
 from tsmdp_ppl._drivers.simulation import simulate
+from tsmdp_ppl._learners.base import Learner
+from tsmdp_ppl._learners.certainty import CertaintyEquivalence
 from tsmdp_ppl._learners.epochs import NAMED_RULES
+from tsmdp_ppl._learners.policy_ucb import PolicyUCB
+from tsmdp_ppl._learners.psrl import PSRL
+from tsmdp_ppl._learners.told import ToldRewards, fixed_rewards
 from tsmdp_ppl._learners.tsmdp import TSMDP
+from tsmdp_ppl._learners.ucrl2 import UCRL2
+from tsmdp_ppl._model.family import ParametricMDP
 from tsmdp_ppl._posteriors.choice import SAMPLERS
-from tsmdp_ppl._reports.summary import CURVE_LABELS, summarize, tidy
+from tsmdp_ppl._reports.summary import CURVE_LABELS, combined, summarize, tidy
 
 _FILES = ("runs.nc", "runs.csv", "regret.png")
+_LEARNERS: dict[str, type[Learner]] = {
+    "tsmdp": TSMDP,
+    "ucrl2": UCRL2,
+    "psrl": PSRL,
+    "certainty-equivalence": CertaintyEquivalence,
+    "policy-ucb": PolicyUCB,
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +40,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seeds", type=seeds, default=10, help="a count, or a list as in 3,7 or 3, (default: 10)"
     )
-    parser.add_argument("--epochs", default="guarded", help=f"{' or '.join(NAMED_RULES)} (default: guarded)")
+    about = "repeatable, to compare learners on the same random numbers (default: tsmdp)"
+    parser.add_argument("--learner", action="append", choices=_LEARNERS, help=about)
+    parser.add_argument(
+        "--epochs", help=f"{', '.join(NAMED_RULES)} or a number of steps (default: each learner's own)"
+    )
     parser.add_argument("--sampler", default="auto", choices=SAMPLERS, help="(default: exact if finite)")
     parser.add_argument("--workers", type=shared.number, help="threads (default: one for each core)")
     output.add_out(parser, _FILES)
@@ -41,25 +59,28 @@ def execute(arguments: argparse.Namespace) -> None:
     output.check_out(arguments)
     mdp = shared.family(arguments)
     truth = shared.truth(mdp, arguments) if arguments.truth else None
-    learner = TSMDP(mdp, epochs=arguments.epochs, sampler=arguments.sampler)
-    runs = simulate(
-        learner, truth, horizon=arguments.horizon, seeds=arguments.seeds, workers=arguments.workers
-    )
+    learners = [
+        _learner(name, mdp, truth, arguments) for name in dict.fromkeys(arguments.learner or ["tsmdp"])
+    ]
+    options = {name: getattr(arguments, name) for name in ("horizon", "seeds", "workers")}
+    parts = [simulate(learner, truth, **options) for learner in learners]
 
-    summary, gain = summarize(runs), float(runs["optimal_gain"].mean())
+    runs, summaries = combined(parts), [summarize(part) for part in parts]
+    gain = float(runs["optimal_gain"].mean())
     true_values = truth.parameters if truth else None
     stated = describe(true_values) if true_values else "drawn from the prior for each seed"
     size = f"{runs.sizes['seed']:,} seed{'s' * (runs.sizes['seed'] > 1)} of {runs.attrs['horizon']:,} steps"
     if arguments.json:
         setting = {"model": mdp.name, "truth": true_values, "horizon": runs.attrs["horizon"]}
         output.print_json(
-            setting | {"seeds": runs["seed"].values, "optimal_gain": gain, "learners": [summary]}
+            setting | {"seeds": runs["seed"].values, "optimal_gain": gain, "learners": summaries}
         )
     else:
         print(f"{mdp.name}\ntruth: {stated}; {'' if truth else 'mean '}optimal gain {gain:.6g}\n{size}")
-        _print_summary(summary)
+        for summary in summaries:
+            _print_summary(summary)
     if arguments.out:
-        cut = f"{summary['epochs_cut']:,} epochs cut"
+        cut = " and ".join(f"{summary['epochs_cut']:,}" for summary in summaries) + " epochs cut"
         title = f"{mdp.name.partition('(')[0]}; truth: {stated}; {size}; {cut}"
         writers = (
             lambda path: runs.to_netcdf(path, engine="h5netcdf"),
@@ -69,8 +90,19 @@ def execute(arguments: argparse.Namespace) -> None:
         output.write_out(arguments, dict(zip(_FILES, writers, strict=True)))
 
 
+def _learner(name: str, mdp: ParametricMDP, truth: MDP | None, arguments: argparse.Namespace) -> Learner:
+    kind = _LEARNERS[name]
+    options: dict[str, Any] = {} if arguments.epochs is None else {"epochs": arguments.epochs}
+    if kind is TSMDP:
+        options["sampler"] = arguments.sampler
+    if issubclass(kind, ToldRewards) and truth is not None and fixed_rewards(mdp) is None:
+        options["rewards"] = truth.rewards
+    return kind(mdp, **options)
+
+
 def _print_summary(summary: dict[str, Any]) -> None:
-    print(f"\n{summary['learner']}, sampler {summary['sampler']}, epoch rule {summary['epochs']}")
+    sampler = f", sampler {summary['sampler']}" if "sampler" in summary else ""
+    print(f"\n{summary['learner']}{sampler}, epoch rule {summary['epochs']}")
     rows = [["", "mean", "std. error", "median", "worst", "worst seed"]]
     for name, label in CURVE_LABELS.items():
         *numbers, seed = summary["results"][name].values()
@@ -78,7 +110,8 @@ def _print_summary(summary: dict[str, Any]) -> None:
     output.print_table(rows)
     print(f"epochs cut before a return to the start state: {summary['epochs_cut']:,} over all seeds")
     health = [f"{name.replace('_', ' ')} {round(value, 2):,}" for name, value in summary["health"].items()]
-    print(f"health: {', '.join(health)}")
+    if health:
+        print(f"health: {', '.join(health)}")
 
 
 def _save_figure(runs: xr.Dataset, title: str, path: Path) -> None:

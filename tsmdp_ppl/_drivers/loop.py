@@ -76,7 +76,7 @@ def advance(learner: Learner, run: Run, world: World, checkpoints: Array, stretc
         return (
             (run.progress.clock.time < stop)
             & (left > 0)
-            & (learner._fault(run.progress.memory) == Fault.NONE)
+            & (epochs.fault_code(learner, run.progress) == Fault.NONE)
         )
 
     return lax.while_loop(lambda carry: may_go_on(carry, checkpoints[-1]), block, (run, stretches))[0]

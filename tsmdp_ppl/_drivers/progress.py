@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from tsmdp_ppl._base.errors import Fault, TSMDPError
@@ -56,6 +57,11 @@ def begin_epoch(learner: Learner, progress: Progress) -> Progress:
     memory, policy = learner.begin_epoch(
         progress.memory, progress.history, numbered_key(progress.key, clock.epochs)
     )
+    if jnp.shape(policy) != progress.policy.shape or not jnp.issubdtype(jnp.result_type(policy), jnp.integer):
+        raise TSMDPError(
+            f"begin_epoch must return a policy of {len(progress.policy)} integers, not {policy!r:.60}"
+        )
+    policy = jnp.asarray(policy, dtype=int)
     clock = clock._replace(
         epochs=clock.epochs + 1,
         length=jnp.zeros_like(clock.length),
@@ -98,8 +104,17 @@ def _incremented(table: Array, index: tuple[Array, ...]) -> Array:
     return lax.dynamic_update_slice(table, value, index, allow_negative_indices=False)
 
 
+def fault_code(learner: Learner, progress: Progress) -> Any:
+    """A `Fault`, from JAX arrays or from NumPy ones."""
+    chosen = progress.policy[:, None] == np.arange(learner.mdp.num_actions)
+    bad_policy = (progress.clock.epochs > 0) & ~(chosen & learner.mdp.allowed).any(axis=1).all()
+    own = learner._fault(progress.memory)
+    return own + ((own == 0) & bad_policy) * Fault.BAD_POLICY.value
+
+
 def raise_on_fault(learner: Learner, progress: Progress, where: str = "") -> None:
-    fault = Fault(int(learner._fault(progress.memory)))
+    progress = jax.tree.map(np.asarray, progress)
+    fault = Fault(int(fault_code(learner, progress)))
     if fault:
         drawn = f" (drawn: {describe(learner._draw(progress.memory))})" if fault is Fault.BAD_DRAW else ""
         raise TSMDPError(f"{where}epoch {progress.clock.epochs}: {fault.message}{drawn}")

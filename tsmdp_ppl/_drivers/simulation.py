@@ -167,6 +167,11 @@ def _warn_about(learner: Learner, seeds: list[int], outcomes: list[Outcome], hor
     for concern, where in affected.items():
         listed = ", ".join(map(str, where[:8])) + ", ..." * (len(where) > 8)
         warn(f"in {len(where)} of {len(seeds)} seeds ({listed}), {concern}")
+    # Trouble that is too rare to stand out in one short run still biases the mean of many.
+    pooled = {name: sum(outcome.numbers[name] for outcome in outcomes) for name in outcomes[0].numbers}
+    for concern in learner._concerns(pooled, sum(int(outcome.records[-1, -1]) for outcome in outcomes)):
+        if concern not in affected:
+            warn(f"over all seeds together, {concern}")
 
 
 def _cores() -> int:

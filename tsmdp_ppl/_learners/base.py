@@ -6,7 +6,6 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -36,7 +35,7 @@ class Learner(abc.ABC):
     """An immutable description of an algorithm: pure functions over a state, which is a pytree of arrays."""
 
     mdp: ParametricMDP
-    epochs: str | EpochRule = dataclasses.field(default="guarded", kw_only=True)
+    epochs: str | int | EpochRule = dataclasses.field(default="guarded", kw_only=True)
 
     def __post_init__(self) -> None:
         require_family("a learner", self.mdp)
@@ -69,8 +68,8 @@ class Learner(abc.ABC):
         """The state after a batch of `counts[S, A, K]`. A learner that defines `observe` needs this too."""
         return state
 
-    def _fault(self, state: Any) -> Array:
-        return jnp.array(Fault.NONE.value)
+    def _fault(self, state: Any) -> Any:
+        return Fault.NONE.value
 
     def _draw(self, state: Any) -> dict[str, np.ndarray]:
         """This epoch's parameters by site."""

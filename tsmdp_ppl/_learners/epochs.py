@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from jax import Array
 
+from tsmdp_ppl._base.checks import whole_number
 from tsmdp_ppl._base.errors import unknown
 
 
@@ -56,12 +57,58 @@ class Guarded(EpochRule):
         return "guarded"
 
 
-NAMED_RULES = {repr(rule): rule for rule in (Guarded(), Return())}
+@dataclasses.dataclass(frozen=True, repr=False)
+class Tsde(EpochRule):
+    """Once it outlasts the previous epoch, or a count has more than doubled (Ouyang et al., 2017)."""
+
+    def ends(self, epoch: Epoch) -> Array:
+        return (epoch.length > epoch.previous_length) | (epoch.visits > 2 * epoch.visits_before)
+
+    def __repr__(self) -> str:
+        return "tsde"
 
 
-def as_rule(epochs: str | EpochRule) -> EpochRule:
+@dataclasses.dataclass(frozen=True, repr=False)
+class Visits(EpochRule):
+    """Once the visits to some state and action have doubled (Jaksch et al., 2010)."""
+
+    def ends(self, epoch: Epoch) -> Array:
+        return epoch.visits >= 2 * epoch.visits_before
+
+    def __repr__(self) -> str:
+        return "visits"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Doubling(EpochRule):
+    """At t = 1, 2, 4, 8, ..."""
+
+    def ends(self, epoch: Epoch) -> Array:
+        return (epoch.time & (epoch.time - 1)) == 0
+
+    def __repr__(self) -> str:
+        return "doubling"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Fixed(EpochRule):
+    steps: int
+
+    def ends(self, epoch: Epoch) -> Array:
+        return epoch.length >= self.steps
+
+    def __repr__(self) -> str:
+        return str(self.steps)
+
+
+NAMED_RULES = {repr(rule): rule for rule in (Guarded(), Return(), Tsde(), Visits(), Doubling())}
+
+
+def as_rule(epochs: str | int | EpochRule) -> EpochRule:
     if isinstance(epochs, EpochRule):
         return epochs
-    if not isinstance(epochs, str) or epochs not in NAMED_RULES:
-        raise unknown("epoch rule", epochs, NAMED_RULES)
+    if not isinstance(epochs, str) or epochs.isdecimal():
+        return Fixed(whole_number("epochs", int(epochs) if isinstance(epochs, str) else epochs, low=1))
+    if epochs not in NAMED_RULES:
+        raise unknown("epoch rule", epochs, [*NAMED_RULES, "or a number of steps"])
     return NAMED_RULES[epochs]

@@ -28,6 +28,14 @@ def plan_member(mdp: ParametricMDP, member: Member, guess: Array | None = None) 
     return plan(family_board(mdp), *tables(mdp._layout, member), guess)
 
 
+def unverified_concern(count: int) -> list[str]:
+    message = (
+        "some policies could not be verified as optimal for their draw, whose chain mixes too slowly for "
+        "float64 (see unverified_plans); keep the prior away from such values"
+    )
+    return [message] if count else []
+
+
 class Plans(NamedTuple):
     """The optimal policies of N members."""
 

@@ -64,13 +64,14 @@ def refit(target: Target, atlas: Atlas, chain: Point, counts: Array, key: Array)
     room, moves = len(atlas.centre_potentials), 2 * len(chain.discrete)
     wide = _search_due(atlas, counts)
     leap = counts.sum() >= 4 * atlas.searched_at
-    last_fresh = atlas.size + jnp.where(wide, jnp.where(leap, 2 * room, room // 2), room // 8)
+    last_fresh = atlas.size + jnp.where(wide, jnp.where(leap, 3 * room, room), room // 8)
 
     def search(carry: tuple[Array, Patch, Array]) -> tuple[Array, Patch, Array]:
         index, found, missed = carry
-        point = choose(
-            index == atlas.size, chain, target.anywhere(jax.random.fold_in(key, index), index % 4 == 3)
-        )
+        # Fresh points come in mirrored pairs, since a sign that the data cannot see is the commonest second mode.
+        pair, mirrored = jnp.divmod(index - atlas.size - 1, 2)
+        free, discrete = target.anywhere(jax.random.fold_in(key, pair), central=pair % 3 == 2)
+        point = choose(index == atlas.size, chain, Point(jnp.where(mirrored, -free, free), discrete))
         if moves:
             exploring = (index > last_fresh) & jnp.isfinite(found.energy.min())
             point = choose(exploring, _neighbour(found, index - last_fresh - 1), point)

@@ -15,6 +15,7 @@ CURVE_LABELS = {
     "suboptimal_policy_steps": "steps under a suboptimal policy",
     "epochs": "epochs",
 }
+_OF_A_LEARNER = ("learner", "epoch_rule", "learner_options")
 _HEALTH_MEANS = ("mean_acceptance", "mean_leapfrogs")
 _HEALTH_TOTALS = (
     "divergences",
@@ -28,7 +29,33 @@ _HEALTH_TOTALS = (
 
 def by_learner(runs: xr.Dataset) -> dict[str, xr.Dataset]:
     """Each learner's runs, under a label that names its epoch rule."""
-    return {f"{runs.attrs['learner']} ({runs.attrs['epoch_rule']})": runs}
+    parts = [runs]
+    if "learner" in runs.coords:
+        runs = runs if "learner" in runs.dims else runs.expand_dims("learner")
+        parts = [_restored(runs.isel(learner=index)) for index in range(runs.sizes["learner"])]
+    return {f"{part.attrs['learner']} ({part.attrs['epoch_rule']})": part for part in parts}
+
+
+def combined(parts: list[xr.Dataset]) -> xr.Dataset:
+    """Several learners' runs on one task, along a dimension `learner`. What a learner does not report is NaN."""
+    if len(parts) == 1:
+        return parts[0]
+    runs = xr.concat(
+        parts, "learner", data_vars="all", coords="minimal", compat="override", combine_attrs="override"
+    )
+    runs.attrs = {
+        name: value for name, value in runs.attrs.items() if name not in (*_OF_A_LEARNER, "sampler")
+    }
+    return runs.assign_coords(
+        {name: ("learner", [part.attrs[name] for part in parts]) for name in _OF_A_LEARNER}
+    )
+
+
+def _restored(part: xr.Dataset) -> xr.Dataset:
+    absent = [name for name, variable in part.items() if variable.isnull().all()]
+    return part.drop_vars([*absent, *_OF_A_LEARNER]).assign_attrs(
+        {name: part[name].item() for name in _OF_A_LEARNER}
+    )
 
 
 def standard_error(values: np.ndarray) -> np.ndarray:

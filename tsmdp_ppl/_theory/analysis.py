@@ -1,12 +1,11 @@
 """`analyze`."""
 
 import dataclasses
-import numbers
 import textwrap
 
 import numpy as np
 
-from tsmdp_ppl._base.checks import whole_number
+from tsmdp_ppl._base.checks import finite_number, whole_number
 from tsmdp_ppl._base.errors import TSMDPError, warn
 from tsmdp_ppl._base.mdp import MDP
 from tsmdp_ppl._base.precision import float64
@@ -139,12 +138,11 @@ def analyze(
     require_family("analyze", mdp)
     if not mdp.is_finite:
         raise TSMDPError(f"analyze needs a finite family; put {mdp._infinite_sites()[0]!r} on a grid")
-    for name, value in {"epsilon_prime": epsilon_prime, "a4": a4, "time_limit": time_limit}.items():
-        if not (isinstance(value, numbers.Real) and 0 <= float(value) < np.inf):
-            raise TSMDPError(f"{name} must be a finite number, at least 0, not {value!r}")
+    epsilon_prime, a4 = finite_number("epsilon_prime", epsilon_prime), finite_number("a4", a4)
+    time_limit = finite_number("time_limit", time_limit)
     horizon = whole_number("horizon", horizon, low=1)
 
-    found, scale = geometry(mdp, truth), 1 + float(a4)
+    found, scale = geometry(mdp, truth), 1 + a4
     suboptimal = found.losses > 0
     confusing = suboptimal[found.regions] & (found.divergences[:, 0] <= epsilon_prime)
     table = found.divergences[confusing][:, suboptimal]
@@ -183,7 +181,7 @@ def analyze(
         optimal_gain=found.solution.gain,
         diameter=diameter(truth),
         bias_span=float(np.ptp(found.solution.bias)),
-        epsilon_prime=float(epsilon_prime),
-        a4=float(a4),
+        epsilon_prime=epsilon_prime,
+        a4=a4,
         horizon=horizon,
     )

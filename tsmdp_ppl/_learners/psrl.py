@@ -1,0 +1,59 @@
+"""Posterior sampling with no structure (Osband, Russo and Van Roy, 2013)."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from tsmdp_ppl._base.checks import finite_number
+from tsmdp_ppl._learners.base import History
+from tsmdp_ppl._learners.epochs import EpochRule
+from tsmdp_ppl._learners.family_planning import unverified_concern
+from tsmdp_ppl._learners.told import ToldRewards
+from tsmdp_ppl._planning.planner import make_board, plan
+
+
+class _State(NamedTuple):
+    policy: Array  # [S]
+    unverified_plans: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class PSRL(ToldRewards):
+    """Each epoch, draw every row from its own Dirichlet posterior, and play the optimal policy for the draw.
+
+    It is told the rewards and each row's possible successors, and nothing of how the rows are related.
+
+    Args:
+        concentration: the Dirichlet prior's weight on each possible successor.
+    """
+
+    _: dataclasses.KW_ONLY
+    epochs: str | int | EpochRule = "tsde"
+    concentration: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(
+            self, "concentration", finite_number("concentration", self.concentration, positive=True)
+        )
+
+    def start(self) -> _State:
+        self._cache["board"] = make_board(self.mdp._layout, self.mdp._outcomes())
+        return _State(jnp.asarray(self.mdp.allowed.argmax(axis=1)), jnp.array(0))
+
+    def begin_epoch(self, state: _State, history: History, key: Array) -> tuple[_State, Array]:
+        # In logs, since a gamma draw with a small shape underflows.
+        log_weights = jax.random.loggamma(key, self.concentration + history.counts)
+        probs = jax.nn.softmax(log_weights, where=self.mdp._outcomes())
+        result = plan(self._cache["board"], probs, jnp.asarray(self._rewards), guess=state.policy)
+        return _State(result.policy, state.unverified_plans + result.unverified.any()), result.policy
+
+    def _health(self, state: _State) -> dict[str, Any]:
+        return {"unverified_plans": int(state.unverified_plans)}
+
+    def _concerns(self, health: Mapping[str, Any], epochs: int) -> list[str]:
+        return unverified_concern(health["unverified_plans"])

@@ -1,0 +1,97 @@
+"""UCRL2 (Jaksch, Ortner and Auer, 2010)."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from tsmdp_ppl._base.checks import finite_number
+from tsmdp_ppl._base.errors import TSMDPError
+from tsmdp_ppl._learners.base import History
+from tsmdp_ppl._learners.epochs import EpochRule
+from tsmdp_ppl._learners.told import ToldRewards
+
+_MAX_SWEEPS = 100_000
+
+
+class _State(NamedTuple):
+    values: Array  # [S] where the next extended value iteration starts
+    unverified_plans: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class UCRL2(ToldRewards):
+    """Each epoch, play the optimal policy of the best MDP whose rows are all within reach of the counts.
+
+    It is told the rewards and each row's possible successors, and nothing of how the rows are related.
+
+    Args:
+        delta: the confidence parameter.
+        scale: multiplies the published L1 radius, sqrt(14 S log(2 A t / delta) / visits).
+    """
+
+    _: dataclasses.KW_ONLY
+    epochs: str | int | EpochRule = "visits"
+    delta: float = 0.05
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.mdp.policies is not None:
+            raise TSMDPError("UCRL2 cannot keep to a restricted policy class; use PolicyUCB or PSRL")
+        object.__setattr__(self, "scale", finite_number("scale", self.scale))
+        object.__setattr__(self, "delta", finite_number("delta", self.delta, positive=True))
+        if self.delta >= 1:
+            raise TSMDPError(f"delta must be under 1, not {self.delta}")
+
+    def start(self) -> _State:
+        self.mdp._outcomes()
+        return _State(jnp.zeros(self.mdp.num_states), jnp.array(0))
+
+    def begin_epoch(self, state: _State, history: History, key: Array) -> tuple[_State, Array]:
+        mdp, time, visits = self.mdp, history.visits.sum() + 1, jnp.maximum(history.visits, 1)
+        radius = self.scale * jnp.sqrt(
+            14 * mdp.num_states * jnp.log(2 * mdp.num_actions * time / self.delta) / visits
+        )
+        movable = jnp.where(history.visits > 0, radius / 2, 1.0)
+        estimate, tolerance = history.counts / visits[..., None], self._reward_range / jnp.sqrt(time)
+
+        def sweep(carry: Any) -> Any:
+            values, _, _, sweeps = carry
+            ahead = optimistic_means(estimate, movable, values[mdp.next_states], mdp._outcomes())
+            action_values = jnp.where(mdp.allowed, self._rewards + ahead, -jnp.inf)
+            change = action_values.max(axis=1) - values
+            # A partial step, because with known successors the optimistic chain can be periodic.
+            values = values + 0.9 * change
+            return values - values.min(), action_values, jnp.ptp(change), sweeps + 1
+
+        first = (state.values, jnp.zeros(mdp.allowed.shape), jnp.array(jnp.inf), jnp.array(0))
+        values, action_values, span, _ = lax.while_loop(
+            lambda c: (c[2] >= tolerance) & (c[3] < _MAX_SWEEPS), sweep, first
+        )
+        # Wide radii make many actions tie. The least tried one wins, so that the order of the actions is no help.
+        tied = action_values >= action_values.max(axis=1, keepdims=True) - 1e-9 * self._reward_range
+        policy = jnp.where(tied, history.visits, time).argmin(axis=1)
+        return _State(values, state.unverified_plans + (span >= tolerance)), policy
+
+    def _health(self, state: _State) -> dict[str, Any]:
+        return {"unverified_plans": int(state.unverified_plans)}
+
+    def _concerns(self, health: Mapping[str, Any], epochs: int) -> list[str]:
+        concern = (
+            "extended value iteration did not converge (see unverified_plans); UCRL2 needs every state to be "
+            "reachable from every other"
+        )
+        return [concern] if health["unverified_plans"] else []
+
+
+def optimistic_means(estimate: Array, movable: Array, values: Array, possible: Any) -> Array:
+    """[S, A]: the highest mean of `values[S, A, K]`, when up to `movable[S, A]` of each row's mass may move."""
+    values = jnp.where(possible, values, values.min())
+    order = jnp.argsort(-values, axis=-1)
+    values, estimate = (jnp.take_along_axis(table, order, axis=-1) for table in (values, estimate))
+    # Mass goes to the best successor, and is taken from the worst ones.
+    cumulative = jnp.minimum(jnp.cumsum(estimate, axis=-1) + movable[..., None], 1.0)
+    return jnp.sum(jnp.diff(cumulative, axis=-1, prepend=0.0) * values, axis=-1)
