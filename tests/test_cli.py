@@ -109,7 +109,7 @@ def test_an_existing_out_is_kept_unless_asked(tsmdp):
         ("solve mine.py:biult", "did you mean 'built'"),
         ("solve mine.py:machine", "wrap this NumPyro model"),
         ("solve mine.py:broken", "line 11: ZeroDivisionError"),
-        ("solve mine.py:built --set start=1", "--set needs a function"),
+        ("solve mine.py:built --set start=1", "need a function that builds"),
         ("fit queue none.csv", "none.csv: the file cannot be read"),
         ("fit queue mine.py", "no column 'state'"),
         ("analyze queue --truth theta=0.4", "put 'theta' on a grid"),

@@ -1,5 +1,6 @@
 """A file of each released format must keep opening. Never regenerate the files in stored/."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -35,3 +36,18 @@ def test_posterior_version_1():
     assert data["posterior"].attrs["tsmdp_posterior_format"] == 1
     assert data["posterior"]["theta"].shape == (1, 5)
     assert data["observed_data"]["J"].sel(state=0, action="slow").sum() == 1
+
+
+def test_sweep_version_1(tmp_path):
+    folder = shutil.copytree(STORED / "sweep_v1", tmp_path / "sweep")
+    old = tp.load_sweep(folder)
+    assert (len(old), old["task"][0], old["capacity"][0]) == (10, "queue, capacity=2, theta=0.4", 2)
+    task = {
+        "model": "queue",
+        "vary": {"capacity": [2]},
+        "grid": {"theta": [0.2, 0.4]},
+        "truths": [{"theta": 0.4}],
+    }
+    extended = tp.sweep({"horizon": 5, "seeds": 3, "tasks": [task], "learners": [{"name": "tsmdp"}]}, folder)
+    assert len(extended) == 15
+    assert extended[:10].equals(old)

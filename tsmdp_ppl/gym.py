@@ -46,7 +46,13 @@ class MDPEnv(gymnasium.Env):
         if not mdp.allowed[row]:
             return self._state, float(mdp.rewards[mdp.allowed].min()), False, False, self._info(masked=True)
         self._state = int(self.np_random.choice(mdp.next_states[row], p=mdp.probs[row]))
-        return self._state, float(mdp.rewards[row]), False, False, self._info(masked=False)
+        noise, mean = mdp.reward_noise, mdp.rewards[row]
+        reward = (
+            self.np_random.random() < mean
+            if isinstance(noise, str)
+            else self.np_random.normal(mean, noise[row])
+        )
+        return self._state, float(reward), False, False, self._info(masked=False)
 
     def _info(self, masked: bool) -> dict[str, Any]:
         return {"action_mask": self._mdp.allowed[self._state].astype(np.int8), "masked": masked}
@@ -80,10 +86,12 @@ def run_agent(
         observation, reward, terminated, truncated, _ = env.step(action + first_action)
         rewards[step], reached = float(reward), int(observation) - first_state
         following = int(env.reset()[0]) - first_state if terminated or truncated else reached
-        agent.observe(state, action, following if terminated and terminal == "skip" else reached)
+        agent.observe(
+            state, action, following if terminated and terminal == "skip" else reached, rewards[step]
+        )
         if terminated and terminal == "visit":
             try:
-                agent.observe(reached, agent.act(reached), following)
+                agent.observe(reached, agent.act(reached), following, 0.0)
             except TSMDPError as error:
                 raise TSMDPError(
                     f"{error}; a terminal state must lead to the states that a reset gives"

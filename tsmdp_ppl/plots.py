@@ -3,12 +3,14 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from tsmdp_ppl._base.errors import unknown
 from tsmdp_ppl._inference.fit import Posterior
-from tsmdp_ppl._reports.summary import CURVE_LABELS, by_learner, mean_interval
+from tsmdp_ppl._reports.comparison import as_table, at_horizon, varied_options
+from tsmdp_ppl._reports.summary import CURVE_LABELS, mean_interval
 from tsmdp_ppl._theory.analysis import Analysis
 
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "action_probabilities",
+    "against_option",
     "constants",
     "curves",
     "decision_regions",
@@ -27,23 +30,27 @@ __all__ = [
 
 
 def curves(
-    runs: xr.Dataset, variable: str = "gap_regret", *, log_time: bool = False, ax: "Axes | None" = None
+    runs: xr.Dataset | pd.DataFrame,
+    variable: str = "gap_regret",
+    *,
+    log_time: bool = False,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """The mean over seeds against time, for each learner.
 
     The dark band is the mean's 95% confidence interval. The light band holds the middle 80% of the seeds.
 
     Args:
-        runs: from `simulate`.
+        runs: from `simulate`, or a sweep's table or some of its rows.
         variable: one of its curves.
         log_time: use a logarithmic time axis, on which logarithmic growth is a straight line.
     """
-    if variable not in CURVE_LABELS:
-        raise unknown("variable", variable, CURVE_LABELS)
-    ax = _axes(ax)
+    table, ax = as_table(runs, variable), _axes(ax)
     lines, labels = [], []
-    for label, run in by_learner(runs).items():
-        values, time = run[variable].transpose("seed", "time").to_numpy(), run["time"].to_numpy()
+    several = table["task"].nunique() > 1
+    for (task, learner), rows in table.groupby(["task", "learner"], sort=False):
+        by_seed = rows.pivot(index="seed", columns="time", values=variable)
+        values, time, label = by_seed.to_numpy(), by_seed.columns.to_numpy(), f"{task}: " * several + learner
         mean, half_width = mean_interval(values)
         (line,) = ax.plot(time, mean)
         if len(values) > 1:
@@ -54,6 +61,29 @@ def curves(
         labels.append(label)
     ax.set(xlabel="step", ylabel=CURVE_LABELS[variable], xscale="log" if log_time else "linear")
     _legend(ax, lines, labels, frameon=False)
+    return ax
+
+
+def against_option(
+    results: pd.DataFrame, option: str, variable: str = "gap_regret", *, ax: "Axes | None" = None
+) -> "Axes":
+    """Each learner's mean at the horizon, with its 95% interval, against an option that a sweep varied."""
+    table, ax = as_table(results, variable), _axes(ax)
+    if option not in varied_options(table):
+        raise unknown("varied option", option, varied_options(table))
+    final, handles, labels = at_horizon(table.dropna(subset=option)), [], []
+    rest = ["model", "truth", *(name for name in varied_options(table) if name != option)]
+    differing = [name for name in rest if final[name].nunique(dropna=False) > 1]
+    for (*others, learner), rows in final.groupby([*differing, "learner"], sort=False, dropna=False):
+        points = {size: mean_interval(part[variable].to_numpy()) for size, part in rows.groupby(option)}
+        means, half_widths = np.transpose(list(points.values()))
+        handles.append(ax.errorbar(list(points), means, half_widths, marker="o", capsize=3))
+        labels.append(
+            ", ".join([*(f"{name} {value}" for name, value in zip(differing, others, strict=True)), learner])
+        )
+    ax.set_xlabel(option, parse_math=False)
+    ax.set_ylabel(f"final {CURVE_LABELS[variable]}")
+    _legend(ax, handles, labels, frameon=False)
     return ax
 
 

@@ -60,6 +60,8 @@ class MDP(HasLayout):
             and are rescaled to sum to 1.
         rewards: `[S, A]`, to be maximised.
         next_states: `[S, A, K]`, the successor that each slot of `probs` names.
+        reward_noise: how an observed reward scatters around `rewards`: `"bernoulli"` for 0 or 1, or the
+            standard deviation of a normal, as a number or `[S, A]`.
         allowed: `[S, A]`, false where an action may not be taken. Masked rows are ignored.
         start_state: where a run starts, and where `solve` measures the gain.
         policies: `[C, S]`, the only policies that `solve` may choose from.
@@ -72,6 +74,7 @@ class MDP(HasLayout):
         rewards: ArrayLike,
         *,
         next_states: ArrayLike | None = None,
+        reward_noise: ArrayLike | str | None = None,
         allowed: ArrayLike | None = None,
         start_state: int | str = 0,
         policies: ArrayLike | None = None,
@@ -88,19 +91,29 @@ class MDP(HasLayout):
             state_names=state_names,
             action_names=action_names,
         )
-        self._fill(layout, kernel, float_array("rewards", rewards), None)
+        self._fill(layout, kernel, float_array("rewards", rewards), reward_noise, None)
 
     @classmethod
     def _member(
-        cls, layout: Layout, probs: np.ndarray, rewards: np.ndarray, parameters: dict[str, np.ndarray]
+        cls,
+        layout: Layout,
+        probs: np.ndarray,
+        rewards: np.ndarray,
+        noise: Any,
+        parameters: dict[str, np.ndarray],
     ) -> "MDP":
         """A family's member at `parameters`."""
         member = cls.__new__(cls)
-        member._fill(layout, probs, rewards, parameters)
+        member._fill(layout, probs, rewards, noise, parameters)
         return member
 
     def _fill(
-        self, layout: Layout, probs: np.ndarray, rewards: np.ndarray, parameters: dict[str, np.ndarray] | None
+        self,
+        layout: Layout,
+        probs: np.ndarray,
+        rewards: np.ndarray,
+        noise: Any,
+        parameters: dict[str, np.ndarray] | None,
     ) -> None:
         if rewards.shape != layout.shape[:2]:
             raise TSMDPError(f"rewards must have shape [S, A] = {layout.shape[:2]}, not {rewards.shape}")
@@ -110,7 +123,12 @@ class MDP(HasLayout):
         self._layout = layout
         self._probs = read_only(probs / np.where(totals > 0, totals, 1))
         self._rewards = read_only(np.where(layout.allowed, rewards, 0.0))
-        self._parameters = parameters
+        self._reward_noise, self._parameters = _checked_noise(layout, self._rewards, noise), parameters
+
+    @property
+    def reward_noise(self) -> np.ndarray | str:
+        """`"bernoulli"`, or standard deviations `[S, A]`, which are zero for exact rewards."""
+        return self._reward_noise
 
     @property
     def probs(self) -> np.ndarray:
@@ -132,6 +150,21 @@ class MDP(HasLayout):
     def __repr__(self) -> str:
         at = f", at {describe(self._parameters)}" if self._parameters else ""
         return f"MDP({self.num_states} states, {self.num_actions} actions{at})"
+
+
+def _checked_noise(layout: Layout, rewards: np.ndarray, noise: Any) -> np.ndarray | str:
+    if isinstance(noise, str):
+        if noise != "bernoulli" or rewards.min() < 0 or rewards.max() > 1:
+            raise TSMDPError(
+                'reward_noise must be standard deviations, or "bernoulli" with rewards from 0 to 1'
+            )
+        return noise
+    sd = float_array("reward_noise", 0 if noise is None else noise)
+    if sd.shape not in ((), rewards.shape) or not np.all(((sd >= 0) & (sd < np.inf)) | ~layout.allowed):
+        raise TSMDPError(
+            f"reward_noise must be finite and at least 0: one number, or [S, A] = {rewards.shape}"
+        )
+    return read_only(np.where(layout.allowed, sd, 0.0))
 
 
 def describe(values: Mapping[str, Any]) -> str:

@@ -2,21 +2,15 @@
 
 import argparse
 import ast
-import importlib.util
-import inspect
 import math
-import sys
-import traceback
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tsmdp_ppl import models
-from tsmdp_ppl._base.checks import require_memory, whole_number
-from tsmdp_ppl._base.errors import TSMDPError, unknown
+from tsmdp_ppl._base.errors import TSMDPError
 from tsmdp_ppl._base.mdp import MDP
+from tsmdp_ppl._experiments.names import named_family
 from tsmdp_ppl._model.family import ParametricMDP
 
 
@@ -71,28 +65,14 @@ def _literal(text: str) -> Any:
 
 
 def _grid(text: str) -> Any:
-    if ":" not in text:
-        return _literal(text)
-    try:
-        low, high, points = map(float, text.split(":"))
-    except ValueError:
-        raise TSMDPError(f"--grid takes LOW:HIGH:N or a list of values, not {text!r}") from None
-    size = whole_number("the N of --grid", points, low=2)
-    require_memory(size, f"a grid of {size:,} points", "use fewer")
-    return np.linspace(low, high, size)
+    return text if ":" in text else _literal(text)
 
 
 def family(arguments: argparse.Namespace) -> ParametricMDP:
     """The model that MODEL, --set and --grid name."""
-    source, options = _find(arguments.model), settings("--set", arguments.set)
-    if isinstance(source, ParametricMDP):
-        if options:
-            raise TSMDPError(f"--set needs a function that builds the model, and {arguments.model} is built")
-        mdp = source
-    else:
-        mdp = _build(arguments.model, source, options)
-    grids = settings("--grid", arguments.grid, _grid)
-    return mdp.on_grid(**grids) if grids else mdp
+    return named_family(
+        arguments.model, settings("--set", arguments.set), settings("--grid", arguments.grid, _grid)
+    )
 
 
 def truth(mdp: ParametricMDP, arguments: argparse.Namespace) -> MDP:
@@ -105,58 +85,3 @@ def truth(mdp: ParametricMDP, arguments: argparse.Namespace) -> MDP:
     if missing := [site for site in mdp.sites if site not in values and set(values) <= set(mdp.sites)]:
         raise TSMDPError(f"{missing[0]!r} needs a value: add --truth {missing[0]}=...")
     return mdp.at(**values)
-
-
-def _find(spec: str) -> Any:
-    if spec in models.__all__:
-        return getattr(models, spec)
-    file, colon, name = spec.rpartition(":")
-    if not colon:
-        if spec.endswith(".py"):
-            raise TSMDPError(f"name the model in the file too, as in {spec}:name")
-        raise unknown("model", spec, models.__all__)
-    path = Path(file).resolve()
-    found = importlib.util.spec_from_file_location("_tsmdp_model_file", path) if path.is_file() else None
-    if found is None or found.loader is None:
-        raise TSMDPError(f"{file} is not a Python file" if path.exists() else f"there is no file {file}")
-    module = sys.modules[found.name] = importlib.util.module_from_spec(found)
-    # As for a script, the file may import its neighbours.
-    sys.path.insert(0, str(path.parent))
-    _as_users_code(file, found.loader.exec_module, module)
-    if not hasattr(module, name):
-        candidates = [
-            key for key, value in vars(module).items() if isinstance(value, ParametricMDP) or callable(value)
-        ]
-        raise unknown(f"name in {file}:", name, candidates)
-    return getattr(module, name)
-
-
-def _build(spec: str, factory: Any, options: dict[str, Any]) -> ParametricMDP:
-    wanted = f"{spec} must be a ParametricMDP or a function that returns one"
-    if not callable(factory):
-        raise TSMDPError(f"{wanted}, not a {type(factory).__name__}")
-    parameters = inspect.signature(factory).parameters
-    if "J" in parameters:
-        raise TSMDPError(f"{wanted}; wrap this NumPyro model in tp.ParametricMDP")
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        for name in options.keys() - parameters.keys():
-            raise unknown(f"option of {spec}:", name, parameters)
-    mdp = _as_users_code(spec, lambda: factory(**options))
-    if not isinstance(mdp, ParametricMDP):
-        raise TSMDPError(f"{wanted}, but it returned a {type(mdp).__name__}")
-    return mdp
-
-
-def _as_users_code(spec: str, function: Callable[..., Any], *args: Any) -> Any:
-    """Call it, and turn what it raises into one line that points into the user's file."""
-    try:
-        return function(*args)
-    except TSMDPError:
-        raise
-    except Exception as error:
-        file = str(Path(spec.partition(".py")[0] + ".py").resolve())
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
-        ]
-        where = f", line {lines[-1]}" if lines else ""
-        raise TSMDPError(f"{spec}{where}: {type(error).__name__}: {error}") from error

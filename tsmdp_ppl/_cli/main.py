@@ -13,9 +13,17 @@ import jax
 
 from tsmdp_ppl._base.errors import TSMDPError, TSMDPWarning
 from tsmdp_ppl._base.version import VERSION
-from tsmdp_ppl._cli import analyze, fit, models, run, solve
+from tsmdp_ppl._cli import analyze, fit, models, plot, run, solve, sweep
 
-_COMMANDS = {"models": models, "solve": solve, "run": run, "fit": fit, "analyze": analyze}
+_COMMANDS = {
+    "models": models,
+    "solve": solve,
+    "run": run,
+    "fit": fit,
+    "analyze": analyze,
+    "sweep": sweep,
+    "plot": plot,
+}
 # Compiles each small loop as one kernel. JAX 0.10 otherwise schedules its operations one by one.
 FUSED_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
 
@@ -41,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("always", TSMDPWarning)
             warnings.showwarning = _show_warning
             arguments = parser.parse_args(argv)
-            _COMMANDS[arguments.command].execute(arguments)
+            return _COMMANDS[arguments.command].execute(arguments) or 0
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -51,7 +59,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("tsmdp: interrupted", file=sys.stderr)
         return 130
-    return 0
 
 
 def console() -> NoReturn:

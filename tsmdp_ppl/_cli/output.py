@@ -12,8 +12,8 @@ from tsmdp_ppl._base.errors import TSMDPError
 from tsmdp_ppl._base.files import replacing
 
 
-def add_out(parser: argparse.ArgumentParser, files: Sequence[str]) -> None:
-    parser.add_argument("--out", type=Path, metavar="FOLDER", help=f"write {', '.join(files)} there")
+def add_out(parser: argparse.ArgumentParser, files: Sequence[str], default: str = "") -> None:
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help=f"write {', '.join(files)} there{default}")
     parser.add_argument(
         "--overwrite", action="store_true", help="replace those files if the folder is in use"
     )
@@ -71,6 +71,20 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
     for label, *cells in rows:
         aligned = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True)]
         print("  ".join([label.ljust(widths[0]), *aligned]))
+
+
+def print_comparison(table: Any, label: str) -> None:
+    """The table from `compare`."""
+
+    def interval(row: Any, name: str) -> str:
+        return f"{row[name]:,.1f} [{row[f'{name}_low']:,.1f}, {row[f'{name}_high']:,.1f}]"
+
+    for task, rows in table.groupby("task", sort=False):
+        lines = [[task, "seeds", f"{label} [95%]", f"less {rows['baseline'].iloc[0]}, paired"]]
+        for row in rows.to_dict("records"):
+            paired = "" if row["learner"] == row["baseline"] else interval(row, "difference")
+            lines.append([f"  {row['learner']}", str(row["seeds"]), interval(row, "mean"), paired])
+        print_table(lines)
 
 
 def figure(panels: int, title: str) -> tuple[Any, Any]:

@@ -11,26 +11,14 @@ from tsmdp_ppl._base.mdp import MDP, describe
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import output
 from tsmdp_ppl._drivers.simulation import simulate
+from tsmdp_ppl._experiments.names import LEARNERS, named_learner
 from tsmdp_ppl._learners.base import Learner
-from tsmdp_ppl._learners.certainty import CertaintyEquivalence
 from tsmdp_ppl._learners.epochs import NAMED_RULES
-from tsmdp_ppl._learners.policy_ucb import PolicyUCB
-from tsmdp_ppl._learners.psrl import PSRL
-from tsmdp_ppl._learners.told import ToldRewards, fixed_rewards
-from tsmdp_ppl._learners.tsmdp import TSMDP
-from tsmdp_ppl._learners.ucrl2 import UCRL2
 from tsmdp_ppl._model.family import ParametricMDP
 from tsmdp_ppl._posteriors.choice import SAMPLERS
-from tsmdp_ppl._reports.summary import CURVE_LABELS, combined, summarize, tidy
+from tsmdp_ppl._reports.summary import CURVE_LABELS, combined, summarize, tidy, write_csv
 
 _FILES = ("runs.nc", "runs.csv", "regret.png")
-_LEARNERS: dict[str, type[Learner]] = {
-    "tsmdp": TSMDP,
-    "ucrl2": UCRL2,
-    "psrl": PSRL,
-    "certainty-equivalence": CertaintyEquivalence,
-    "policy-ucb": PolicyUCB,
-}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--seeds", type=seeds, default=10, help="a count, or a list as in 3,7 or 3, (default: 10)"
     )
     about = "repeatable, to compare learners on the same random numbers (default: tsmdp)"
-    parser.add_argument("--learner", action="append", choices=_LEARNERS, help=about)
+    parser.add_argument("--learner", action="append", choices=LEARNERS, help=about)
     parser.add_argument(
         "--epochs", help=f"{', '.join(NAMED_RULES)} or a number of steps (default: each learner's own)"
     )
@@ -84,20 +72,17 @@ def execute(arguments: argparse.Namespace) -> None:
         title = f"{mdp.name.partition('(')[0]}; truth: {stated}; {size}; {cut}"
         writers = (
             lambda path: runs.to_netcdf(path, engine="h5netcdf"),
-            lambda path: tidy(runs).to_csv(path, index=False),
+            lambda path: write_csv(tidy(runs), path),
             lambda path: _save_figure(runs, title, path),
         )
         output.write_out(arguments, dict(zip(_FILES, writers, strict=True)))
 
 
 def _learner(name: str, mdp: ParametricMDP, truth: MDP | None, arguments: argparse.Namespace) -> Learner:
-    kind = _LEARNERS[name]
-    options: dict[str, Any] = {} if arguments.epochs is None else {"epochs": arguments.epochs}
-    if kind is TSMDP:
-        options["sampler"] = arguments.sampler
-    if issubclass(kind, ToldRewards) and truth is not None and fixed_rewards(mdp) is None:
-        options["rewards"] = truth.rewards
-    return kind(mdp, **options)
+    options = {} if arguments.epochs is None else {"epochs": arguments.epochs}
+    return named_learner(
+        name, mdp, truth, options | ({"sampler": arguments.sampler} if name == "tsmdp" else {})
+    )
 
 
 def _print_summary(summary: dict[str, Any]) -> None:

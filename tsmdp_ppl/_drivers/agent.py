@@ -1,8 +1,10 @@
 """`Agent`: a learner in charge of a real system."""
 
+import numbers
 import os
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -12,7 +14,8 @@ from tsmdp_ppl._base.precision import float64
 from tsmdp_ppl._drivers import agent_file
 from tsmdp_ppl._drivers.progress import Clock, Progress, raise_on_fault, start, tick
 from tsmdp_ppl._drivers.stepper import MAX_STEPS, catch_up
-from tsmdp_ppl._learners.base import Learner, require_learner
+from tsmdp_ppl._learners.base import History, Learner, require_learner
+from tsmdp_ppl._model.family import ParametricMDP
 
 _INTEGERS = (int, np.integer)
 
@@ -26,23 +29,31 @@ class Agent:
         learner: such as `TSMDP(mdp)`.
         seed: fixes the agent's random draws.
         counts: transitions observed earlier, from `read_log` or `mdp.counts`.
+        rewards: their reward statistics `[S, A, 3]`, if the model learns from rewards.
     """
 
     # A compiled call costs far more than a step's arithmetic, so steps wait in `_pending` until the learner's
     # state is needed. Only the clock and the visits, which tell when the epoch ends, are kept up to date.
     _settled: Progress
-    _pending: list[tuple[int, ...]]
+    _pending: list[tuple[float, ...]]
     _clock: Clock
     _visits: np.ndarray
 
     @float64
-    def __init__(self, learner: Learner, *, seed: int = 0, counts: ArrayLike | None = None) -> None:
+    def __init__(
+        self,
+        learner: Learner,
+        *,
+        seed: int = 0,
+        counts: ArrayLike | None = None,
+        rewards: ArrayLike | None = None,
+    ) -> None:
         require_learner("Agent", learner)
         progress = start(learner, whole_number("seed", seed))
-        checked = None if counts is None else learner.mdp._checked_counts(counts)
+        batch = None if counts is None and rewards is None else _batch(learner.mdp, counts, rewards)
         self._attach(learner)
         self._settled, self._pending = progress, []
-        self._adopt(self._begun(counts=checked))
+        self._adopt(self._begun(batch=batch))
 
     @classmethod
     @float64
@@ -58,15 +69,21 @@ class Agent:
         """The index of the action that this epoch's policy advises. It changes nothing."""
         return int(self._policy[self._state("state", state)])
 
-    def observe(self, state: int | str, action: int | str, next_state: int | str) -> None:
-        """Learn from a transition, whichever action was really taken. If the epoch ends, the next begins."""
+    def observe(
+        self, state: int | str, action: int | str, next_state: int | str, reward: float | None = None
+    ) -> None:
+        """Learn from a transition, whichever action was really taken. If the epoch ends, the next begins.
+
+        `reward` is needed if the model learns from rewards, and is otherwise ignored.
+        """
         seen = self._state("state", state), self._action(action), self._state("next_state", next_state)
+        earned = self._reward(seen, reward) if self._learner.mdp._program.reward_law else 0.0
         if seen not in self._slots:
             self._slots[seen] = self._slot(*seen)
         if len(self._pending) == MAX_STEPS:
             self._settled, self._pending = self._progress, []
         row = seen[:2]
-        step, visits = (*row, self._slots[seen], seen[2]), self._visits.item(row) + 1
+        step, visits = (*row, self._slots[seen], seen[2], earned), self._visits.item(row) + 1
         clock = tick(self._learner, self._clock, seen[2], visits, self._settled.visits_before.item(*row))
         if clock.ended:
             self._adopt(self._begun(step))
@@ -74,9 +91,9 @@ class Agent:
             self._pending.append(step)
             self._clock, self._visits[row] = clock, visits
 
-    def add_counts(self, counts: ArrayLike) -> None:
+    def add_counts(self, counts: ArrayLike, rewards: ArrayLike | None = None) -> None:
         """Learn from a batch of transitions that the agent has not seen, and begin a new epoch."""
-        self._adopt(self._begun(counts=self._learner.mdp._checked_counts(counts)))
+        self._adopt(self._begun(batch=_batch(self._learner.mdp, counts, rewards)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the agent's whole state. A crash leaves any earlier file at `path` as it was."""
@@ -90,6 +107,11 @@ class Agent:
     def counts(self) -> np.ndarray:
         """J: every transition observed or added."""
         return np.array(self._progress.history.counts)
+
+    @property
+    def rewards(self) -> np.ndarray | None:
+        """R: the count, sum and sum of squares of each row's rewards, if the model learns from them."""
+        return jax.tree.map(np.array, self._progress.history.rewards)
 
     @property
     def epoch(self) -> int:
@@ -119,6 +141,7 @@ class Agent:
     def _attach(self, learner: Learner) -> None:
         self._learner, self._layout = learner, learner.mdp._layout
         self._slots: dict[tuple[int, int, int], int] = {}
+        self._outcomes: set[tuple[int, int, float]] = set()
         self._warned: set[str] = set()
 
     @property
@@ -126,9 +149,9 @@ class Agent:
         return catch_up(self._learner, self._settled, self._pending) if self._pending else self._settled
 
     @float64
-    def _begun(self, *steps: tuple[int, ...], counts: np.ndarray | None = None) -> Progress:
+    def _begun(self, *steps: tuple[float, ...], batch: History | None = None) -> Progress:
         """The state at the start of the next epoch, if that came after these further steps and counts."""
-        progress = catch_up(self._learner, self._settled, [*self._pending, *steps], begin=True, counts=counts)
+        progress = catch_up(self._learner, self._settled, [*self._pending, *steps], begin=True, batch=batch)
         raise_on_fault(self._learner, progress)
         return progress
 
@@ -151,17 +174,36 @@ class Agent:
         if not mdp._outcomes("assured")[state, action, slot]:
             # Some parameter values rule it out. If earlier data rule out the rest, no later epoch could begin.
             try:
-                self._begun(counts=mdp.counts(state, action, next_state))
+                nothing = jax.tree.map(np.zeros_like, self._settled.history)
+                self._begun(batch=nothing._replace(counts=mdp.counts(state, action, next_state)))
             except TSMDPError as error:
                 label = self._layout.transition_label(state, action, next_state)
                 raise TSMDPError(f"{label} was refused at {error}") from None
         return slot
+
+    def _reward(self, seen: tuple[int, int, int], reward: Any) -> float:
+        if not (isinstance(reward, numbers.Real) and abs(float(reward)) < 1e150):
+            raise TSMDPError(f"this model learns from rewards, so observe needs a finite one, not {reward!r}")
+        if self._learner.mdp._program.reward_law == "bernoulli":
+            if reward not in (0, 1):
+                raise TSMDPError(f"the model expects a reward of 0 or 1, not {reward!r}")
+            if (outcome := (*seen[:2], float(reward))) not in self._outcomes:
+                # As for a transition: the earlier data may leave no parameter value that allows it.
+                self._begun((*seen[:2], self._slot(*seen), seen[2], float(reward)))
+                self._outcomes.add(outcome)
+        return float(reward)
 
     def _state(self, name: str, value: Any) -> int:
         return _index(name, value, len(self._policy), self._layout.state_indices)
 
     def _action(self, value: Any) -> int:
         return _index("action", value, self._layout.allowed.shape[1], self._layout.action_indices)
+
+
+def _batch(mdp: ParametricMDP, counts: Any, rewards: Any) -> History:
+    checked: Any = mdp._checked_counts(counts)
+    statistics: Any = mdp._checked_rewards(rewards)
+    return History(checked, checked.sum(axis=-1), statistics)
 
 
 def _index(name: str, value: Any, size: int, parse: Any) -> int:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.special import ndtri
 
 from tsmdp_ppl._base.errors import Fault
 from tsmdp_ppl._base.precision import seed_words
@@ -59,7 +60,9 @@ def advance(learner: Learner, run: Run, world: World, checkpoints: Array, stretc
     def block(carry: tuple[Run, Array]) -> tuple[Run, Array]:
         run, _ = carry
         number = run.progress.clock.time // _BLOCK
-        noise = jax.random.uniform(epochs.numbered_key(run.noise_key, number), (_BLOCK,))
+        # Any numbers for the rewards come after those for the transitions, which they leave unchanged.
+        size = _BLOCK * (2 if learner.mdp._program.reward_law else 1)
+        noise = jax.random.uniform(epochs.numbered_key(run.noise_key, number), (size,))
         stop = jnp.minimum((number + 1) * _BLOCK, checkpoints[run.recorded])
         run, left = lax.while_loop(
             lambda carry: may_go_on(carry, stop),
@@ -100,8 +103,13 @@ def _play_epoch(learner: Learner, run: Run, world: World, noise: Array, stop: Ar
         # 3(b). Observe the next state and the reward.
         slot = jnp.sum(noise[progress.clock.time % _BLOCK] >= thresholds[state, action])
         next_state = slot if learner.mdp._layout.dense else next_states[state, action, slot]
+        reward = (
+            _reward(world, state, action, noise[_BLOCK + progress.clock.time % _BLOCK])
+            if len(noise) > _BLOCK
+            else None
+        )
         # 3(c). Update the posterior.  3(d). Advance t.
-        progress = epochs.observe(learner, progress, Step(state, action, slot, next_state))
+        progress = epochs.observe(learner, progress, Step(state, action, slot, next_state, reward))
         return progress, next_state, totals + scores[state, action]
 
     def in_epoch(carry: tuple[Progress, Array, Array]) -> Array:
@@ -112,3 +120,8 @@ def _play_epoch(learner: Learner, run: Run, world: World, noise: Array, stop: Ar
     suboptimal = scores[jnp.arange(len(scores)), progress.policy, 1].max()
     under_policy = run.totals[3] + suboptimal * (progress.clock.time - run.progress.clock.time)
     return run._replace(progress=progress, state=state, totals=jnp.append(totals, under_policy))
+
+
+def _reward(world: World, state: Array, action: Array, uniform: Array) -> Array:
+    mean, sd = jnp.asarray(world.rewards)[state, action]
+    return jnp.where(sd < 0, uniform < mean, mean + sd * ndtri(uniform + 2.0**-53))

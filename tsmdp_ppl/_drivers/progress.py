@@ -12,6 +12,7 @@ from tsmdp_ppl._base.mdp import describe
 from tsmdp_ppl._base.precision import as_key, seed_words, to_numpy
 from tsmdp_ppl._learners.base import History, Learner, Step
 from tsmdp_ppl._learners.epochs import Epoch
+from tsmdp_ppl._model.rewards import statistics_of
 
 # A seed's independent random streams.
 LEARNER_STREAM, ENVIRONMENT_STREAM, TRUTH_STREAM = range(3)
@@ -40,8 +41,9 @@ def start(learner: Learner, seed: int) -> Progress:
     if "start" not in learner._cache:
         shape = learner.mdp._layout.shape
         counts, visits, policy = (jnp.zeros(shape[:axes], dtype=int) for axes in (3, 2, 1))
+        rewards = jnp.zeros((*shape[:2], 3)) if learner.mdp._program.reward_law else None
         clock = Clock._make([0] * (len(Clock._fields) - 1) + [True])
-        blank = Progress(learner.start(), policy, History(counts, visits), visits, clock, None)
+        blank = Progress(learner.start(), policy, History(counts, visits, rewards), visits, clock, None)
         # Through NumPy, so that no leaf is weakly typed and every later state has these same types.
         learner._cache["start"] = to_numpy(blank)
     return learner._cache["start"]._replace(key=seed_words(seed, LEARNER_STREAM))
@@ -73,8 +75,10 @@ def begin_epoch(learner: Learner, progress: Progress) -> Progress:
 
 
 def observe(learner: Learner, progress: Progress, step: Step) -> Progress:
-    row, (counts, visits) = (step.state, step.action), progress.history
-    history = History(_incremented(counts, (*row, step.slot)), _incremented(visits, row))
+    row, (counts, visits, rewards) = (step.state, step.action), progress.history
+    if rewards is not None and step.reward is not None:
+        rewards = _added(rewards, row, statistics_of(step.reward))
+    history = History(_added(counts, (*row, step.slot), 1), _added(visits, row, 1), rewards)
     clock = tick(learner, progress.clock, step.next_state, history.visits[row], progress.visits_before[row])
     clock = clock._replace(ended=jnp.asarray(clock.ended, dtype=bool))
     return progress._replace(memory=learner.observe(progress.memory, step), history=history, clock=clock)
@@ -91,16 +95,17 @@ def tick(learner: Learner, clock: Clock, next_state: Any, visits: Any, visits_be
     )
 
 
-def absorb(learner: Learner, progress: Progress, counts: Array) -> Progress:
-    """Add a batch of counts from outside the run. It ends the epoch."""
-    history = History(progress.history.counts + counts, progress.history.visits + counts.sum(axis=-1))
+def absorb(learner: Learner, progress: Progress, batch: History) -> Progress:
+    """Add observations from outside the run. It ends the epoch."""
+    history = jax.tree.map(jnp.add, progress.history, batch)
     clock = progress.clock._replace(ended=jnp.array(True))
-    return progress._replace(memory=learner.absorb(progress.memory, counts), history=history, clock=clock)
+    return progress._replace(memory=learner.absorb(progress.memory, batch), history=history, clock=clock)
 
 
-def _incremented(table: Array, index: tuple[Array, ...]) -> Array:
+def _added(table: Array, index: tuple[Array, ...], amount: Any) -> Array:
     # Not `.at[].add`: a scatter would keep XLA from compiling the loop around it as one kernel.
-    value = (table[index] + 1).reshape((1,) * table.ndim)
+    value = (table[index] + amount)[(None,) * len(index)]
+    index += (jnp.zeros_like(index[0]),) * (table.ndim - len(index))
     return lax.dynamic_update_slice(table, value, index, allow_negative_indices=False)
 
 

@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
 
     records: np.ndarray  # [T, 5] CURVES at each checkpoint
     counts: np.ndarray  # [S, A, K]
+    rewards: Any  # [S, A, 3], or None
     numbers: dict[str, Any]
 
 
@@ -41,13 +42,16 @@ def as_dataset(
         for index, name in enumerate(CURVES)
     }
     variables["counts"] = (("seed", *count_dims(layout)), np.stack([outcome.counts for outcome in outcomes]))
+    if outcomes[0].rewards is not None:
+        dims = ("seed", "state", "action", "statistic")
+        variables["reward_statistics"] = (dims, np.stack([outcome.rewards for outcome in outcomes]))
     for name in outcomes[0].numbers:
         variables[name] = ("seed", [outcome.numbers[name] for outcome in outcomes])
 
     parameters = truths[0].parameters
     for site, value in (parameters or {}).items():
-        dims = ("seed", *(f"{site}_dim_{axis}" for axis in range(value.ndim)))
-        variables[f"true_{site}"] = (dims, np.stack([(truth._parameters or {})[site] for truth in truths]))
+        axes = ("seed", *(f"{site}_dim_{axis}" for axis in range(value.ndim)))
+        variables[f"true_{site}"] = (axes, np.stack([(truth._parameters or {})[site] for truth in truths]))
     if drawn:
         truth = "prior"
     elif parameters is not None and truths[0]._layout is layout:
@@ -88,10 +92,12 @@ def versions() -> dict[str, str]:
 
 def _truth_tables(truth: MDP) -> dict[str, Any]:
     rows, slots = ("state", "action"), ("state", "action", "truth_slot")
+    noise = truth.reward_noise
     tables = {
         "truth_probs": (slots, truth.probs),
         "truth_next_states": (slots, np.array(truth.next_states)),
         "truth_rewards": (rows, truth.rewards),
+        "truth_reward_noise": ((), noise) if isinstance(noise, str) else (rows, noise),
         "truth_allowed": (rows, truth.allowed),
     }
     return (

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,6 @@ _FIRST_CHUNK = 64
 _MAX_HORIZON = 2**53
 
 
-@float64
 def simulate(
     learner: Learner,
     truth: MDP | None,
@@ -54,10 +53,21 @@ def simulate(
         `regret`, `suboptimal_steps`, `gap_regret` and `epochs` by `(seed, time)`, and for each seed its
         final `counts` and the sampler's health.
     """
+    runs, concerns = simulate_quietly(learner, truth, horizon, seeds, workers, progress)
+    for concern in concerns:
+        warn(concern)
+    return runs
+
+
+@float64
+def simulate_quietly(
+    learner: Learner, truth: MDP | None, horizon: int, seeds: Any, workers: int | None, progress: bool | None
+) -> tuple[xr.Dataset, list[str]]:
+    """`simulate`, with its warnings as a list."""
     require_learner("simulate", learner)
     mdp, times = learner.mdp, checkpoints(whole_number("horizon", horizon, low=1, high=_MAX_HORIZON))
     seed_list = checked_seeds(seeds, numbers_each=4 * len(times) + mdp.next_states.size * (2 if truth else 6))
-    threads = _cores() if workers is None else whole_number("workers", workers, low=1)
+    threads = cores() if workers is None else whole_number("workers", workers, low=1)
     if truth is None:
         truths = [mdp._from_prior(seed, TRUTH_STREAM) for seed in seed_list]
         worlds = [make_world(mdp, drawn) for drawn in truths]
@@ -66,7 +76,7 @@ def simulate(
 
     interrupted = threading.Event()
     with (
-        _progress_bar(len(seed_list) * int(times[-1]), progress) as bar,
+        progress_bar(len(seed_list) * int(times[-1]), progress) as bar,
         concurrent.futures.ThreadPoolExecutor(threads) as pool,
     ):
         loop.compiled(learner, loop.start(learner, 0), worlds[0])
@@ -84,8 +94,8 @@ def simulate(
         finally:
             interrupted.set()
             pool.shutdown(cancel_futures=True)
-    _warn_about(learner, seed_list, outcomes, int(times[-1]))
-    return as_dataset(learner, truths, truth is None, seed_list, times, outcomes)
+    runs = as_dataset(learner, truths, truth is None, seed_list, times, outcomes)
+    return runs, list(_concerns(learner, seed_list, outcomes, int(times[-1])))
 
 
 def checkpoints(horizon: int) -> np.ndarray:
@@ -136,6 +146,7 @@ def _run_seed(
     return Outcome(
         records=np.array(run.records[: len(times)]),
         counts=np.asarray(run.progress.history.counts),
+        rewards=run.progress.history.rewards,
         numbers={
             "optimal_gain": float(world.gain),
             "epochs_cut": int(clock.cut),
@@ -152,7 +163,7 @@ def _wait_for(future: concurrent.futures.Future[Outcome]) -> Outcome:
     return future.result()
 
 
-def _warn_about(learner: Learner, seeds: list[int], outcomes: list[Outcome], horizon: int) -> None:
+def _concerns(learner: Learner, seeds: list[int], outcomes: list[Outcome], horizon: int) -> Iterator[str]:
     affected: dict[str, list[int]] = collections.defaultdict(list)
     for seed, outcome in zip(seeds, outcomes, strict=True):
         concerns = learner._concerns(outcome.numbers, int(outcome.records[-1, -1]))
@@ -166,19 +177,19 @@ def _warn_about(learner: Learner, seeds: list[int], outcomes: list[Outcome], hor
             affected[concern].append(seed)
     for concern, where in affected.items():
         listed = ", ".join(map(str, where[:8])) + ", ..." * (len(where) > 8)
-        warn(f"in {len(where)} of {len(seeds)} seeds ({listed}), {concern}")
+        yield f"in {len(where)} of {len(seeds)} seeds ({listed}), {concern}"
     # Trouble that is too rare to stand out in one short run still biases the mean of many.
     pooled = {name: sum(outcome.numbers[name] for outcome in outcomes) for name in outcomes[0].numbers}
     for concern in learner._concerns(pooled, sum(int(outcome.records[-1, -1]) for outcome in outcomes)):
         if concern not in affected:
-            warn(f"over all seeds together, {concern}")
+            yield f"over all seeds together, {concern}"
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _progress_bar(total: int, shown: bool | None) -> tqdm:
+def progress_bar(total: int, shown: bool | None) -> tqdm:
     if shown is None:
         shown = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(total=total, unit=" steps", unit_scale=True, leave=False, disable=not shown)

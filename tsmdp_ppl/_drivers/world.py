@@ -19,6 +19,7 @@ class World(NamedTuple):
     thresholds: np.ndarray  # [S, A, K]: a uniform number falls in the slot whose index is how many it reaches
     scores: np.ndarray  # [S, A, 3]: what each action adds to the first three SCORES
     gain: np.ndarray  # []
+    rewards: np.ndarray  # [S, A, 2]: the mean, and a standard deviation that is negative for Bernoulli
 
 
 def make_world(mdp: ParametricMDP, truth: MDP) -> World:
@@ -30,7 +31,11 @@ def make_world(mdp: ParametricMDP, truth: MDP) -> World:
     # A state that can no longer earn the start state's gain costs the difference at every step.
     gaps = np.where(truth.allowed, best.gaps, 0.0) + lost_gain(best)[:, None]
     scores = np.stack([best.gain - truth.rewards, ~best.optimal_actions, gaps], axis=-1)
-    return World(thresholds, scores, np.array(best.gain))
+    bernoulli = isinstance(truth.reward_noise, str)
+    if mdp._program.reward_law == "bernoulli" and not bernoulli:
+        raise TSMDPError('the model expects rewards of 0 or 1, so the truth needs reward_noise="bernoulli"')
+    rewards = np.stack(np.broadcast_arrays(truth.rewards, -1.0 if bernoulli else truth.reward_noise), axis=-1)
+    return World(thresholds, scores, np.array(best.gain), rewards)
 
 
 def aligned_probs(mdp: ParametricMDP, truth: MDP) -> np.ndarray:

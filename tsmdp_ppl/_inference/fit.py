@@ -24,6 +24,7 @@ def fit(
     mdp: ParametricMDP,
     J: ArrayLike,
     *,
+    rewards: ArrayLike | None = None,
     draws: int = 1000,
     chains: int = 4,
     seed: int = 0,
@@ -32,6 +33,7 @@ def fit(
     """The posterior given the counts `J`, from `read_log`, `mdp.counts` or one seed of `simulate`.
 
     Args:
+        rewards: the statistics R, if the model learns from rewards.
         draws: for each chain, after warm-up.
         sampler: as for `TSMDP`. A finite family's draws are independent, and its summaries are exact.
     """
@@ -42,7 +44,10 @@ def fit(
     entries = sum(np.prod(shape) for shape in mdp.sites.values())
     require_memory(4.0 * draws * chains * (entries + 8), f"{draws * chains:,} draws", "take fewer")
     sample = sampling.enumerated if method == "exact" else sampling.sampled
-    return Posterior(mdp, counts, sample(mdp, counts, chains, draws, seed), method, seed)
+    statistics = mdp._checked_rewards(rewards)
+    return Posterior(
+        mdp, counts, statistics, sample(mdp, counts, statistics, chains, draws, seed), method, seed
+    )
 
 
 class Posterior:
@@ -55,11 +60,17 @@ class Posterior:
     """
 
     def __init__(
-        self, mdp: ParametricMDP, counts: np.ndarray, draws: sampling.Draws, sampler: str, seed: int
+        self,
+        mdp: ParametricMDP,
+        counts: np.ndarray,
+        rewards: Any,
+        draws: sampling.Draws,
+        sampler: str,
+        seed: int,
     ) -> None:
         self.mdp, self.counts, self.sampler = mdp, read_only(counts), sampler
         self.samples = draws.taken(draws.picks)
-        self._draws, self._seed = draws, seed
+        self._rewards, self._draws, self._seed = rewards, draws, seed
 
     def summary(self) -> pd.DataFrame:
         """Each parameter's mean, standard deviation and central 95% interval; for NUTS, ESS and R-hat too."""
@@ -116,7 +127,7 @@ class Posterior:
             raise TSMDPError("loo needs at least one transition to leave out")
         observed = observed_log_chances(self.mdp, self._draws.values, len(self._draws.weights), self.counts)
         if self.sampler == "exact":
-            return loo.from_members(*observed, self.mdp._finite.log_prior)
+            return loo.from_members(*observed, sampling.log_prior_given_rewards(self.mdp, self._rewards))
         return loo.from_draws(*observed)
 
     @float64

@@ -32,8 +32,16 @@ class Draws(NamedTuple):
         return {site: column[index] for site, column in self.values.items()}
 
 
-def enumerated(mdp: ParametricMDP, counts: np.ndarray, chains: int, draws: int, seed: int) -> Draws:
-    log_joint = mdp._finite.log_prior + np.asarray(exact.log_likelihoods(exact.log_chances(mdp), counts))
+def log_prior_given_rewards(mdp: ParametricMDP, rewards: Any) -> np.ndarray:
+    return mdp._finite.log_prior + np.asarray(exact.reward_log_likelihoods(mdp, rewards))
+
+
+def enumerated(
+    mdp: ParametricMDP, counts: np.ndarray, rewards: Any, chains: int, draws: int, seed: int
+) -> Draws:
+    log_joint = log_prior_given_rewards(mdp, rewards) + np.asarray(
+        exact.log_likelihoods(exact.log_chances(mdp), counts)
+    )
     if not np.isfinite(log_joint).any():
         raise TSMDPError(Fault.NO_POSTERIOR.message)
     weights = softmax(log_joint)
@@ -41,9 +49,11 @@ def enumerated(mdp: ParametricMDP, counts: np.ndarray, chains: int, draws: int, 
     return Draws(mdp._finite.values, weights, index, {"lp": log_joint[index]})
 
 
-def sampled(mdp: ParametricMDP, counts: np.ndarray, chains: int, draws: int, seed: int) -> Draws:
+def sampled(
+    mdp: ParametricMDP, counts: np.ndarray, rewards: Any, chains: int, draws: int, seed: int
+) -> Draws:
     """Independent chains, each with its own search for modes."""
-    runs = [_chain(mdp, counts, draws, seed_key(seed, stream)) for stream in range(chains)]
+    runs = [_chain(mdp, (counts, rewards), draws, seed_key(seed, stream)) for stream in range(chains)]
     values, stats = jax.tree.map(lambda *parts: np.stack(parts), *(run[:2] for run in runs))
     size = chains * draws
     flat = {site: column.reshape(size, *column.shape[2:]) for site, column in values.items()}
@@ -72,16 +82,14 @@ def convergence(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.asarray(split_gelman_rubin(samples * 1.0)), np.asarray(effective_sample_size(samples * 1.0))
 
 
-def _chain(
-    mdp: ParametricMDP, counts: np.ndarray, draws: int, key: jax.Array
-) -> tuple[Any, Any, dict[str, Any]]:
+def _chain(mdp: ParametricMDP, data: Any, draws: int, key: jax.Array) -> tuple[Any, Any, dict[str, Any]]:
     if "fit" not in mdp._cache:
         target = Target(mdp)
         mdp._cache["fit"] = to_numpy(nuts.start_chain(target)), jax.jit(functools.partial(_block, target))
     chain, block = mdp._cache["fit"]
     blocks = []
     for number in range(-(-draws // _BLOCK)):
-        chain, drawn = to_numpy(block(chain, counts, key, number))
+        chain, drawn = to_numpy(block(chain, data, key, number))
         if not nuts.has_mass(chain):
             raise TSMDPError(Fault.NO_POSTERIOR.message)
         blocks.append(drawn)
@@ -89,9 +97,9 @@ def _chain(
     return values, stats | {"step_size": np.full(draws, chain.step_size)}, health.summary(chain)
 
 
-def _block(target: Target, chain: nuts.Chain, counts: jax.Array, key: jax.Array, number: jax.Array) -> Any:
+def _block(target: Target, chain: nuts.Chain, data: Any, key: jax.Array, number: jax.Array) -> Any:
     key, warmup = jax.random.fold_in(key, number), _WARMUP * (number == 0)
-    chain, (points, reports) = nuts.draw_many(target, chain, counts, key, warmup, _BLOCK)
+    chain, (points, reports) = nuts.draw_many(target, chain, target.data(*data), key, warmup, _BLOCK)
     stats = {
         "lp": -reports.potential,
         "energy": reports.energy,

@@ -19,6 +19,9 @@ class History(NamedTuple):
 
     counts: Array  # [S, A, K], the paper's J
     visits: Array  # [S, A]
+    rewards: Array | None = (
+        None  # [S, A, 3] their count, sum and sum of squares, if the model learns from them
+    )
 
 
 class Step(NamedTuple):
@@ -28,6 +31,7 @@ class Step(NamedTuple):
     action: Array
     slot: Array  # where `counts[state, action]` records it
     next_state: Array
+    reward: Array | None = None  # if the model learns from rewards
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +44,11 @@ class Learner(abc.ABC):
     def __post_init__(self) -> None:
         require_family("a learner", self.mdp)
         as_rule(self.epochs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled as its options, without what it has compiled."""
+        options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.init}
+        return functools.partial(type(self), **options), ()
 
     @functools.cached_property
     def _rule(self) -> EpochRule:
@@ -64,8 +73,8 @@ class Learner(abc.ABC):
         """The state after one step. A learner that reads only `History` needs none."""
         return state
 
-    def absorb(self, state: Any, counts: Array) -> Any:
-        """The state after a batch of `counts[S, A, K]`. A learner that defines `observe` needs this too."""
+    def absorb(self, state: Any, batch: History) -> Any:
+        """The state after a batch of outside observations. A learner that defines `observe` needs this too."""
         return state
 
     def _fault(self, state: Any) -> Any:

@@ -44,11 +44,11 @@ class _Centre(Nuts):
     def sample(self, atlas: Any, history: History, key: Array) -> tuple[Any, Point, Array]:
         target, counts, known = (
             self._target,
-            history.counts.astype(float),
+            self._target.data(history.counts, history.rewards),
             atlases.patch_at(atlas, jnp.array(0)),
         )
         atlas = lax.cond(
-            atlases.is_stale(atlas, counts),
+            atlases.is_stale(target, atlas, counts),
             lambda: atlases.refit(target, atlas, Point(known.centre, known.discrete), counts, key)[0],
             lambda: atlas,
         )

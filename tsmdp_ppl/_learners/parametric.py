@@ -4,6 +4,7 @@ import abc
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,6 +16,7 @@ from tsmdp_ppl._learners.family_planning import family_board, finite_plans, plan
 from tsmdp_ppl._model.family import ParametricMDP
 from tsmdp_ppl._model.probe import is_valid
 from tsmdp_ppl._model.program import Point
+from tsmdp_ppl._model.rewards import reward_log_likelihood, statistics_of
 from tsmdp_ppl._posteriors import exact, nuts
 from tsmdp_ppl._posteriors.target import Target
 
@@ -46,8 +48,8 @@ class ParametricLearner(Learner):
     def observe(self, state: _State, step: Step) -> _State:
         return state._replace(posterior=self._method.update(state.posterior, step))
 
-    def absorb(self, state: _State, counts: Array) -> _State:
-        return state._replace(posterior=self._method.absorb(state.posterior, counts))
+    def absorb(self, state: _State, batch: History) -> _State:
+        return state._replace(posterior=self._method.absorb(state.posterior, batch))
 
     def _fault(self, state: _State) -> Array:
         return state.fault
@@ -66,7 +68,8 @@ class Enumeration:
     """The posterior is a log weight for each member, and a draw is an index."""
 
     def __init__(self, mdp: ParametricMDP) -> None:
-        self._members = mdp._finite
+        self._mdp, self._members = mdp, mdp._finite
+        self._reward_laws = exact.reward_laws(mdp) if mdp._program.reward_law else (None, None)
         self._log_chances = exact.log_chances(mdp)
         self._plans = finite_plans(mdp)
 
@@ -82,10 +85,17 @@ class Enumeration:
         return self._plans.policy[index], self._plans.unverified[index]
 
     def update(self, log_weights: Array, step: Step) -> Array:
+        if step.reward is not None:
+            mean, sd = jax.tree.map(lambda table: table[:, step.state, step.action], self._reward_laws)
+            log_weights += reward_log_likelihood(mean, sd, statistics_of(step.reward))
         return log_weights + self._log_chances[step.state, step.action, step.slot]
 
-    def absorb(self, log_weights: Array, counts: Array) -> Array:
-        return log_weights + exact.log_likelihoods(self._log_chances, counts)
+    def absorb(self, log_weights: Array, batch: History) -> Array:
+        return (
+            log_weights
+            + exact.log_likelihoods(self._log_chances, batch.counts)
+            + exact.reward_log_likelihoods(self._mdp, batch.rewards)
+        )
 
     def values(self, index: Array) -> dict[str, np.ndarray]:
         return {site: np.array(column[int(index)]) for site, column in self._members.values.items()}
@@ -103,7 +113,9 @@ class Nuts:
         return chain, chain.point
 
     def sample(self, chain: nuts.Chain, history: History, key: Array) -> tuple[nuts.Chain, Any, Array]:
-        chain = nuts.advance(self._target, chain, history.counts, key, self._sweeps)
+        chain = nuts.advance(
+            self._target, chain, self._target.data(history.counts, history.rewards), key, self._sweeps
+        )
         return chain, chain.point, self._fault(chain.point, nuts.has_mass(chain))
 
     def _fault(self, point: Point, has_mass: Array) -> Array:
@@ -119,7 +131,7 @@ class Nuts:
     def update(self, chain: nuts.Chain, step: Step) -> nuts.Chain:
         return chain
 
-    def absorb(self, chain: nuts.Chain, counts: Array) -> nuts.Chain:
+    def absorb(self, chain: nuts.Chain, batch: History) -> nuts.Chain:
         return chain
 
     def values(self, point: Any) -> dict[str, np.ndarray]:

@@ -1,6 +1,5 @@
 """`ParametricMDP`: the family of MDPs that a NumPyro model defines."""
 
-import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -17,6 +16,7 @@ from tsmdp_ppl._base.precision import float64, seed_key, to_numpy
 from tsmdp_ppl._model import finite
 from tsmdp_ppl._model.probe import PRIOR_PROBES, prior_draws, probe
 from tsmdp_ppl._model.program import Program
+from tsmdp_ppl._model.rewards import checked_statistics
 
 
 class ParametricMDP(HasLayout):
@@ -102,7 +102,10 @@ class ParametricMDP(HasLayout):
         for site in self._program.sites:
             if not member.supported[site.name]:
                 raise finite.outside_support(site, chosen[site.name])
-        return MDP._member(self._layout, member.probs, member.rewards, chosen)
+        noise = None
+        if member.reward_law is not None:
+            noise = "bernoulli" if member.reward_law[1] is None else member.reward_law[1]
+        return MDP._member(self._layout, member.probs, member.rewards, noise, chosen)
 
     def on_grid(self, /, **values: ArrayLike) -> "ParametricMDP":
         """The finite family on the product of these grids, weighted by the prior's density.
@@ -111,7 +114,8 @@ class ParametricMDP(HasLayout):
         A discrete site with finite support needs no grid.
         """
         self._check_names(values)
-        family = copy.copy(self)
+        family = object.__new__(type(self))
+        vars(family).update(vars(self))
         vars(family).pop("_finite", None)
         family._cache = {}
         family._grids = self._grids | {
@@ -145,6 +149,11 @@ class ParametricMDP(HasLayout):
         table = np.zeros(layout.shape, dtype=np.int64)
         np.add.at(table, (state, action, slot), 1)
         return table
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A family is pickled as its definition, and is traced again where it arrives."""
+        names = ("start_state", "allowed", "policies", "state_names", "action_names", "name")
+        return _rebuilt, (self._model, {name: getattr(self, name) for name in names}, self._grids)
 
     def __repr__(self) -> str:
         sites = ", ".join(f"{name}{list(shape) or ''}" for name, shape in self.sites.items()) or "none"
@@ -213,6 +222,9 @@ class ParametricMDP(HasLayout):
             raise TSMDPError(f"{reason}, yet its count is {merged[first(bad)]}")
         return merged
 
+    def _checked_rewards(self, statistics: Any) -> np.ndarray | None:
+        return checked_statistics(self._layout, self._program.reward_law, statistics)
+
     @float64
     def _from_prior(self, seed: int, stream: int) -> MDP:
         key = seed_key(seed, stream)
@@ -227,6 +239,15 @@ class ParametricMDP(HasLayout):
         if "draw" not in self._cache:
             self._cache["draw"] = jax.jit(self._program.draw)
         return self.at(**to_numpy(self._cache["draw"](key)[0]))
+
+
+def _rebuilt(
+    model: Callable[..., Any], options: dict[str, Any], grids: dict[str, finite.Axis]
+) -> ParametricMDP:
+    family = ParametricMDP(model, **options)
+    return (
+        family.on_grid(**{site: finite.as_given(axis) for site, axis in grids.items()}) if grids else family
+    )
 
 
 def require_family(caller: str, mdp: object) -> None:

@@ -58,6 +58,11 @@ def grid_axis(site: Site, grid: Any) -> Axis:
     return points if points.shape[1:] == site.shape else [points] * math.prod(site.shape)
 
 
+def as_given(axis: Axis) -> np.ndarray:
+    """The grid from which `grid_axis` made `axis`."""
+    return axis[0] if isinstance(axis, list) else axis
+
+
 def support_axis(site: Site, bounds: np.ndarray) -> Axis:
     """Every value of a discrete site, from the `bounds[2, N]` of all discrete entries."""
     low, high = bounds[:, site.span]

@@ -5,11 +5,13 @@ import inspect
 import json
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from tsmdp_ppl._base.precision import float64, to_numpy
 from tsmdp_ppl._model.batch import map_members
 from tsmdp_ppl._model.family import ParametricMDP
+from tsmdp_ppl._model.finite import as_given
 from tsmdp_ppl._model.probe import tables
 from tsmdp_ppl._model.program import Member
 
@@ -26,9 +28,7 @@ def description(mdp: ParametricMDP) -> dict[str, str]:
         "start_state": mdp.start_state,
         "allowed": None if mdp.allowed.all() else mdp.allowed.tolist(),
         "policies": None if mdp.policies is None else mdp.policies.tolist(),
-        "grid": {
-            site: (axis[0] if isinstance(axis, list) else axis).tolist() for site, axis in mdp._grids.items()
-        },
+        "grid": {site: as_given(axis).tolist() for site, axis in mdp._grids.items()},
     }
     return {"model": mdp.name, "model_source": source, "model_options": json.dumps(options)}
 
@@ -87,6 +87,8 @@ def _sums(mdp: ParametricMDP, witnesses: dict[str, Any]) -> dict[str, Any]:
         probs, rewards = tables(mdp._layout, member)
         # A log density is a difference of terms that are larger than itself.
         prior = member.log_prior.clip(-1e300, 1e300), 1e3 + abs(member.log_prior).clip(0, 1e300)
+        if member.reward_law is not None:
+            rewards = jnp.concatenate([rewards, *(part for part in member.reward_law if part is not None)])
         return {"prior": prior, "transition probabilities": summed(probs), "rewards": summed(rewards)}
 
     values = {site: np.array(column) for site, column in witnesses.items()}

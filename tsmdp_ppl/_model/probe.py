@@ -30,6 +30,11 @@ def is_valid(layout: Layout, member: Member) -> Array:
     """`Layout.check_numbers` for compiled code."""
     rows = jnp.all(member.probs >= -ROW_TOLERANCE, axis=-1)
     rows &= (jnp.abs(member.probs.sum(axis=-1) - 1) <= ROW_TOLERANCE) & jnp.isfinite(member.rewards)
+    if member.reward_law is not None:
+        mean, sd = member.reward_law
+        rows &= jnp.isclose(mean, member.rewards, 1e-6, 1e-9) & (
+            (mean >= 0) & (mean <= 1) if sd is None else sd > 0
+        )
     return jnp.all(rows | ~layout.allowed)
 
 
@@ -80,5 +85,9 @@ def probe(
             at = {site: column[np.argmax(faulty)] for site, column in values.items()}
             member = to_numpy(member_at(at))
             layout.check_numbers(np.asarray(member.probs), np.asarray(member.rewards), f" at {describe(at)}")
+            if faulty is invalid:
+                raise TSMDPError(
+                    f'the site "R" must be a distribution whose mean is "reward", at {describe(at)}'
+                )
             raise TSMDPError(f"the prior's density is NaN at {describe(at)}; check its arguments")
     return Findings(np.asarray(slots[0]), np.asarray(slots[1]), log_prior, supported, bounds)

@@ -23,6 +23,7 @@ from numpyro.distributions.transforms import biject_to
 from tsmdp_ppl._base.errors import TSMDPError
 from tsmdp_ppl._base.precision import seed_key
 from tsmdp_ppl._model.detach import detached
+from tsmdp_ppl._model.rewards import Rewards
 from tsmdp_ppl._model.transitions import Transitions
 
 Values = dict[str, Array]
@@ -56,6 +57,7 @@ class Member(NamedTuple):
     values: Values
     probs: Array  # [S, A, K]
     rewards: Array  # [S, A]
+    reward_law: tuple[Array, Array | None] | None  # [S, A] the mean and any sd of observed rewards
     next_states: Array | None  # [S, A, K]
     log_prior: Array  # [] the density of the values or of the point, whichever was given
     supported: Values  # [] for each site: is its value in the prior's support?
@@ -69,6 +71,7 @@ class Program:
         at_values: `Values -> Member`.
         at_point: `Point -> Member`, with the Jacobian in `log_prior`.
         draw: `key -> (Values, Point)`, from each site's own distribution.
+        reward_law: `"bernoulli"` or `"normal"` if the model learns from observed rewards, or else None.
         drawable: whether `draw` follows the prior. It does not if there are factors or improper priors.
     """
 
@@ -98,7 +101,7 @@ class Program:
         def substitute(site: dict[str, Any]) -> Any:
             if site["type"] != "sample" or site["is_observed"]:
                 return None
-            return jnp.zeros(site["fn"].shape(), dtype=int) if site["name"] == "J" else choose(site)
+            return jnp.zeros(site["fn"].shape(), dtype=int) if _is_data(site) else choose(site)
 
         with handlers.trace() as trace, handlers.substitute(substitute_fn=substitute):
             model = self._model if key is None else handlers.seed(self._model, key)
@@ -128,6 +131,7 @@ class Program:
         self.shape: tuple[int, ...] = _checked_shape(trace)
         if not self._run_prior(key, jnp.zeros(self.shape, dtype=int))["J"]["is_observed"]:
             raise TSMDPError('the site "J" must observe the model\'s argument: add obs=J to it')
+        self.reward_law = _checked_reward_law(trace)
         self.sites: list[Site] = []
         used = {True: 0, False: 0}
         for name, site in trace.items():
@@ -135,7 +139,7 @@ class Program:
                 raise TSMDPError(
                     f"the site {name!r} is a numpyro.param; give it a prior, or make it a constant"
                 )
-            if site["type"] != "sample" or name == "J":
+            if site["type"] != "sample" or _is_data(site):
                 continue
             if site["is_observed"]:
                 self.drawable = False
@@ -183,7 +187,7 @@ class Program:
         densities = [
             jnp.sum(site["fn"].log_prob(site["value"]) * (1.0 if site["scale"] is None else site["scale"]))
             for name, site in trace.items()
-            if site["type"] == "sample" and name != "J"
+            if site["type"] == "sample" and not _is_data(site)
         ]
         densities += [jnp.sum(site["value"]) for name, site in trace.items() if name.startswith(_JACOBIAN)]
         values = {site.name: trace[site.name]["value"] for site in self.sites}
@@ -194,6 +198,7 @@ class Program:
             values=values,
             probs=kernel.probs.astype(float),
             rewards=jnp.asarray(trace["reward"]["value"], dtype=float),
+            reward_law=trace["R"]["fn"].parts() if self.reward_law else None,
             next_states=None if kernel.next_states is None else jnp.asarray(kernel.next_states),
             log_prior=sum(densities, jnp.zeros(())),
             supported={name: jnp.all(priors[name].support(value)) for name, value in values.items()},
@@ -240,6 +245,19 @@ def _checked_shape(trace: Trace) -> tuple[int, ...]:
     if shape != kernel.probs.shape[:2]:
         raise TSMDPError(f'the site "reward" must have shape [S, A] = {kernel.probs.shape[:2]}, not {shape}')
     return kernel.probs.shape
+
+
+def _is_data(site: dict[str, Any]) -> bool:
+    return site["name"] == "J" or isinstance(site["fn"], Rewards)
+
+
+def _checked_reward_law(trace: Trace) -> str | None:
+    found = [name for name, site in trace.items() if isinstance(site.get("fn"), Rewards)]
+    if not found:
+        return None
+    if found != ["R"] or trace["R"]["fn"].event_shape[:2] != trace["J"]["fn"].event_shape[:2]:
+        raise TSMDPError('tp.Rewards belongs in one site "R", with the [S, A] of the kernel')
+    return "normal" if isinstance(trace["R"]["fn"].law, dist.Normal) else "bernoulli"
 
 
 def _innermost(prior: Any) -> Any:

@@ -46,13 +46,17 @@ def patch_at(atlas: Atlas, index: Array) -> Patch:
     return jax.tree.map(lambda field: field[index], atlas.patches)
 
 
-def is_stale(atlas: Atlas, counts: Array) -> Array:
-    growth = jnp.sum(atlas.leverage * jnp.sum(counts - atlas.counts, axis=-1), axis=(1, 2))
-    return (growth.max() > 1) | (growth.sum() > 1 + np.sqrt(len(growth))) | _search_due(atlas, counts)
+def is_stale(target: Target, atlas: Atlas, counts: Array) -> Array:
+    growth = jnp.sum(atlas.leverage * (target.visits(counts) - target.visits(atlas.counts)), axis=(1, 2))
+    return (
+        (growth.max() > 1)
+        | (growth.sum() > 1 + np.sqrt(len(growth)))
+        | _search_due(atlas, target.visits(counts).sum())
+    )
 
 
-def _search_due(atlas: Atlas, counts: Array) -> Array:
-    return (atlas.searched_at < 0) | (counts.sum() >= jnp.maximum(2 * atlas.searched_at, 8))
+def _search_due(atlas: Atlas, total: Array) -> Array:
+    return (atlas.searched_at < 0) | (total >= jnp.maximum(2 * atlas.searched_at, 8))
 
 
 def refit(target: Target, atlas: Atlas, chain: Point, counts: Array, key: Array) -> tuple[Atlas, Array]:
@@ -62,8 +66,9 @@ def refit(target: Target, atlas: Atlas, chain: Point, counts: Array, key: Array)
     Also tells whether a mode with real mass has been missing, or there are more of them than there is room for.
     """
     room, moves = len(atlas.centre_potentials), 2 * len(chain.discrete)
-    wide = _search_due(atlas, counts)
-    leap = counts.sum() >= 4 * atlas.searched_at
+    total = target.visits(counts).sum()
+    wide = _search_due(atlas, total)
+    leap = total >= 4 * atlas.searched_at
     last_fresh = atlas.size + jnp.where(wide, jnp.where(leap, 3 * room, room), room // 8)
 
     def search(carry: tuple[Array, Patch, Array]) -> tuple[Array, Patch, Array]:
@@ -97,7 +102,7 @@ def refit(target: Target, atlas: Atlas, chain: Point, counts: Array, key: Array)
         patches=found,
         size=jnp.isfinite(found.energy).sum(),
         counts=counts,
-        searched_at=jnp.where(wide, counts.sum(), atlas.searched_at),
+        searched_at=jnp.where(wide, total, atlas.searched_at),
     )
     largest = lax.fori_loop(
         0,

@@ -74,10 +74,9 @@ def advance(target: Target, chain: Chain, counts: Array, key: Array, sweeps: int
     def attempt(carry: tuple[Chain, Array, Array]) -> tuple[Chain, Array, Array]:
         chain, repairs, _ = carry
         refit_key, sweep_key = jax.random.split(jax.random.fold_in(key, repairs))
-        unsettled = (
-            (repairs > 0) | (counts.sum() > 4 * chain.atlas.counts.sum() + 32) | (chain.atlas.size == 0)
-        )
-        stale = unsettled | atlases.is_stale(chain.atlas, counts)
+        flooded = target.visits(counts).sum() > 4 * target.visits(chain.atlas.counts).sum() + 32
+        unsettled = (repairs > 0) | flooded | (chain.atlas.size == 0)
+        stale = unsettled | atlases.is_stale(target, chain.atlas, counts)
         chain = lax.cond(stale, lambda: _retune(target, chain, counts, refit_key), lambda: chain)
         warmup = jnp.where(unsettled, _LONG_WARMUP, jnp.where(stale, _SHORT_WARMUP, 0))
         chain, acceptance = _run(target, chain, counts, sweep_key, warmup, sweeps)

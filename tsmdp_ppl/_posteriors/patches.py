@@ -122,11 +122,16 @@ def leverage(target: Target, patch: Patch) -> Array:
     """[D, S, A]: the share by which one more visit to (s, a) raises the precision along each axis."""
 
     def along(axis: Array) -> Array:
-        def roots(free: Array) -> Array:
-            return jnp.sqrt(target.member(Point(free, patch.discrete)).probs)
-
         # A Hellinger distance: the Fisher information, averaged over the patch's width.
-        ends = lax.map(roots, jnp.stack([patch.centre + axis, patch.centre - axis]))
-        return jnp.nansum((ends[0] - ends[1]) ** 2, axis=-1)
+        ends = jnp.stack([patch.centre + axis, patch.centre - axis])
+        members = lax.map(lambda free: target.member(Point(free, patch.discrete)), ends)
+        gaps = jnp.diff(jnp.sqrt(members.probs), axis=0)[0]
+        if members.reward_law is not None:
+            mean, sd = members.reward_law
+            coordinates = (
+                [mean**0.5, (1 - mean) ** 0.5] if sd is None else [mean / sd.sum(0), jnp.log(sd) / 2**0.5]
+            )
+            gaps = jnp.concatenate([gaps, jnp.diff(jnp.stack(coordinates, axis=-1), axis=0)[0]], axis=-1)
+        return jnp.nansum(gaps**2, axis=-1)
 
     return lax.map(along, patch.scale.T)

@@ -7,27 +7,46 @@ from jax import Array
 from tsmdp_ppl._model.family import ParametricMDP
 from tsmdp_ppl._model.probe import chances, in_support
 from tsmdp_ppl._model.program import Member, Point
+from tsmdp_ppl._model.rewards import reward_log_likelihood
 from tsmdp_ppl._model.transitions import log_likelihood
 
 
 class Target:
-    """A model with no continuous site gets one standard normal coordinate, so that NUTS has one to move."""
+    """A model with no continuous site gets one standard normal coordinate, so that NUTS has one to move.
+
+    The sampler's `counts` are J, followed along the last axis by R if the model learns from rewards.
+    """
 
     def __init__(self, mdp: ParametricMDP) -> None:
         self._program, self._layout = mdp._program, mdp._layout
         self.size = max(self._program.free_size, 1)
-        self.shape = self._layout.shape
+        states, actions, self._slots = self._layout.shape
+        self.shape = (states, actions, self._slots + 3 * bool(self._program.reward_law))
         self.bounds = mdp._bounds
         self.values = mdp._cache.setdefault("values", jax.jit(lambda point: self.member(point).values))
 
     def member(self, point: Point) -> Member:
         return self._program.at_point(Point(point.free[: self._program.free_size], point.discrete))
 
+    def data(self, counts: Array, rewards: Array | None) -> Array:
+        return counts * 1.0 if rewards is None else jnp.concatenate([counts, rewards], axis=-1)
+
+    def visits(self, counts: Array) -> Array:
+        """[S, A]: how often each row has been observed."""
+        transitions = counts[..., : self._slots].sum(axis=-1)
+        return jnp.maximum(transitions, counts[..., self._slots]) if self._program.reward_law else transitions
+
     def potential(self, free: Array, discrete: Array, counts: Array) -> Array:
         """Minus the log posterior density, up to a constant; infinite where there is no mass."""
         member = self.member(Point(free, discrete))
         padding = 0.5 * jnp.sum(free[self._program.free_size :] ** 2)
-        value = padding - member.log_prior - log_likelihood(chances(self._layout, member.probs), counts)
+        value = (
+            padding
+            - member.log_prior
+            - log_likelihood(chances(self._layout, member.probs), counts[..., : self._slots])
+        )
+        if member.reward_law is not None:
+            value -= reward_log_likelihood(*member.reward_law, counts[..., self._slots :]).sum()
         supported = in_support(member) if len(discrete) else True
         return jnp.where(jnp.isfinite(value) & supported, value, jnp.inf)
 

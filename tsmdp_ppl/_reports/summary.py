@@ -94,6 +94,20 @@ def summarize(run: xr.Dataset) -> dict[str, Any]:
     }
 
 
+def write_csv(table: pd.DataFrame, path: Any) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def as_text(cell: Any) -> Any:
+        return (
+            f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+        )
+
+    texts = {
+        name: table[name].map(as_text) for name in table if not pd.api.types.is_numeric_dtype(table[name])
+    }
+    table.assign(**texts).rename(columns=as_text).to_csv(path, index=False)
+
+
 def tidy(runs: xr.Dataset) -> pd.DataFrame:
     """One row for each learner, seed and checkpoint."""
     frames = []

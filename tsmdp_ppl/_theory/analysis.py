@@ -138,6 +138,8 @@ def analyze(
     require_family("analyze", mdp)
     if not mdp.is_finite:
         raise TSMDPError(f"analyze needs a finite family; put {mdp._infinite_sites()[0]!r} on a grid")
+    if mdp._program.reward_law:
+        raise TSMDPError('the paper\'s theory is for known rewards, and this model has a site "R"')
     epsilon_prime, a4 = finite_number("epsilon_prime", epsilon_prime), finite_number("a4", a4)
     time_limit = finite_number("time_limit", time_limit)
     horizon = whole_number("horizon", horizon, low=1)

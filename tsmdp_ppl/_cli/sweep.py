@@ -1,0 +1,32 @@
+"""Run what is missing of an experiment: models x options x truths x learners x seeds."""
+
+import argparse
+from pathlib import Path
+
+from tsmdp_ppl._cli import arguments as shared
+from tsmdp_ppl._cli import output
+from tsmdp_ppl._experiments.sweep import sweep
+from tsmdp_ppl._reports.comparison import compare
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("experiment", metavar="EXPERIMENT.toml", type=Path)
+    parser.add_argument(
+        "--out", type=Path, metavar="FOLDER", help="made or resumed (default: runs/EXPERIMENT)"
+    )
+    parser.add_argument("--workers", type=shared.number, help="local threads (default: one for each core)")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
+    shared.add_json(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    out = arguments.out or Path("runs") / arguments.experiment.stem
+    results = sweep(arguments.experiment, out, workers=arguments.workers, scheduler=arguments.scheduler)
+    table, failures = None if results.empty else compare(results), results.attrs["failures"]
+    if arguments.json:
+        rows = [] if table is None else table.to_dict("records")
+        output.print_json({"out": str(out), "gap_regret": rows, "failures": failures})
+    elif table is not None:
+        output.print_comparison(table, "gap regret")
+        print(f"\nthe results are in {out}; draw them with: tsmdp plot {out}")
+    return 1 if failures else 0

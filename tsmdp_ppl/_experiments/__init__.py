@@ -1,0 +1,1 @@
+"""Sweeps over models, truths, learners and seeds."""

@@ -1,0 +1,67 @@
+"""`sweep`."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tsmdp_ppl._base.checks import whole_number
+from tsmdp_ppl._base.errors import warn
+from tsmdp_ppl._drivers.simulation import cores, progress_bar
+from tsmdp_ppl._experiments import runners, store
+from tsmdp_ppl._experiments.design import expand
+
+_PIECE = 8  # seeds
+
+
+def sweep(
+    experiment: str | os.PathLike[str] | Mapping[str, Any],
+    out: str | os.PathLike[str],
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool | None = None,
+) -> pd.DataFrame:
+    """Run what is missing of an experiment, keep it in the folder `out`, and return `load_sweep(out)`.
+
+    A piece that fails brings a warning and is listed in the table's `attrs["failures"]`. The others go on.
+
+    Args:
+        experiment: a TOML file, or the same as a dict, in which models and learners may be Python objects.
+        workers: local threads. The default is one for each core.
+        scheduler: the address of a Dask scheduler, to run there instead.
+        progress: as for `simulate`.
+    """
+    threads = cores() if workers is None else whole_number("workers", workers, low=1)
+    cells, seeds = expand(experiment)
+    size, missing = _PIECE if scheduler else max(_PIECE, threads), store.prepare(Path(out), cells, seeds)
+    pieces = [
+        (cell, todo[at : at + size])
+        for cell, todo in zip(cells, missing, strict=True)
+        for at in range(0, len(todo), size)
+    ]
+
+    finished = (
+        runners.on_cluster(pieces, scheduler) if scheduler and pieces else runners.locally(pieces, threads)
+    )
+    failures = []
+    with (
+        contextlib.closing(finished),
+        progress_bar(sum(cell.horizon * len(part) for cell, part in pieces), progress) as bar,
+    ):
+        for (cell, part), result in finished:
+            if isinstance(result, BaseException):
+                failures.append(
+                    f"{cell.title}, seeds {part[0]} to {part[-1]}: {type(result).__name__}: {result}"
+                )
+            else:
+                store.save_piece(Path(out), cell, *result)
+            bar.update(cell.horizon * len(part))
+    for failure in failures:
+        warn(f"a piece failed, and will be tried again on the next run: {failure}")
+    results = store.load_sweep(out)
+    results.attrs["failures"] = failures
+    return results
