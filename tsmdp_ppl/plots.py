@@ -77,7 +77,7 @@ def against_option(
     for (*others, learner), rows in final.groupby([*differing, "learner"], sort=False, dropna=False):
         points = {size: mean_interval(part[variable].to_numpy()) for size, part in rows.groupby(option)}
         means, half_widths = np.transpose(list(points.values()))
-        handles.append(ax.errorbar(list(points), means, half_widths, marker="o", capsize=3))
+        handles.append(ax.errorbar(list(points), means, half_widths, marker="o", capsize=3).lines[0])
         labels.append(
             ", ".join([*(f"{name} {value}" for name, value in zip(differing, others, strict=True)), learner])
         )

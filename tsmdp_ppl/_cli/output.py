@@ -94,3 +94,17 @@ def figure(panels: int, title: str) -> tuple[Any, Any]:
     made = Figure(figsize=(4 * panels, 4), dpi=130, layout="constrained")
     made.suptitle(title, parse_math=False, wrap=True)
     return made, made.subplots(1, panels)
+
+
+def save_with_one_legend(made: Any, path: Path) -> None:
+    """The panels show the same learners, so one legend below them serves all, and hides no curve."""
+    legend = made.axes[0].get_legend()
+    labels = [text.get_text() for text in legend.get_texts()]
+    for ax in made.axes:
+        ax.get_legend().remove()
+    shared = made.legend(
+        legend.legend_handles, labels, loc="outside lower center", ncols=len(made.axes), frameon=False
+    )
+    for text in shared.get_texts():
+        text.set_parse_math(False)
+    made.savefig(path)

@@ -68,7 +68,7 @@ def _save_curves(rows: pd.DataFrame, task: str, variable: str, path: Path) -> No
     panels = [(name, log_time) for name in (variable, "suboptimal_steps") for log_time in (False, True)]
     for ax, (name, log_time) in zip(axes, panels, strict=True):
         plots.curves(rows, name, log_time=log_time, ax=ax)
-    figure.savefig(path)
+    output.save_with_one_legend(figure, path)
 
 
 def _save_against(table: pd.DataFrame, option: str, variable: str, path: Path) -> None:
@@ -77,4 +77,4 @@ def _save_against(table: pd.DataFrame, option: str, variable: str, path: Path) -
     )
     plots.against_option(table, option, variable, ax=linear)
     plots.against_option(table, option, variable, ax=logarithmic).set_yscale("symlog")
-    figure.savefig(path)
+    output.save_with_one_legend(figure, path)
