@@ -1,6 +1,6 @@
 """Peak memory of a NUTS run on the queue, at one horizon and at ten times it, each in a new process.
 
-Compiling sets the process's peak, and could hide growth during the run, so the memory in use afterwards is
+Compiling sets the process's peak, and could hide growth during the run, so the peak after compiling is
 shown too. Linux only. Run: python benchmarks/memory.py
 """
 

@@ -25,7 +25,7 @@ _COMMANDS = {
     "plot": plot,
 }
 # Compiles each small loop as one kernel. JAX 0.10 otherwise schedules its operations one by one.
-FUSED_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
+_FUSED_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -63,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def console() -> NoReturn:
     if "xla_backend_extra_options" not in (flags := os.environ.get("XLA_FLAGS", "")):
-        os.environ["XLA_FLAGS"] = f"{flags} {FUSED_LOOPS}".strip()
+        os.environ["XLA_FLAGS"] = f"{flags} {_FUSED_LOOPS}".strip()
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         with contextlib.suppress(OSError, RuntimeError):  # no home, or a read-only one: go without
             cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tsmdp_ppl"
