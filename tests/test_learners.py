@@ -101,19 +101,25 @@ def test_learners_share_the_environments_random_numbers(grid):
     np.testing.assert_array_equal(first.regret, second.regret)
 
 
-def test_the_optimistic_row_is_the_linear_programs():
+@pytest.mark.parametrize("slots", [4, 70])
+def test_the_optimistic_row_is_the_linear_programs(slots):
     rng = np.random.default_rng(0)
-    possible = (rng.random((40, 4)) < 0.7) | (np.arange(4) == 2)
-    estimate = rng.random((40, 4)) * possible
+    possible = (rng.random((40, slots)) < 0.7) | (np.arange(slots) == 2)
+    estimate = rng.random((40, slots)) * possible
     estimate /= estimate.sum(axis=1, keepdims=True)
-    values, movable = rng.normal(size=(40, 4)), rng.uniform(0, 0.7, 40)
+    values, movable = rng.normal(size=(40, slots)).round(1), rng.uniform(0, 0.7, 40)
     with jax.enable_x64(True):
         found = np.array(optimistic_means(*map(jnp.asarray, (estimate, movable, values, possible))))
     for row in range(40):
         # The variables are the mass added to each successor, and the mass taken from it.
         bounds = [(0, float(here)) for here in possible[row]] + [(0, mass) for mass in estimate[row]]
         best = linprog(
-            np.r_[-values[row], values[row]], [[1] * 8], [2 * movable[row]], [[1] * 4 + [-1] * 4], [0], bounds
+            np.r_[-values[row], values[row]],
+            [[1] * 2 * slots],
+            [2 * movable[row]],
+            [[1] * slots + [-1] * slots],
+            [0],
+            bounds,
         )
         assert found[row] == pytest.approx(estimate[row] @ values[row] - best.fun)
 

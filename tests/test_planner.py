@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
 from tsmdp_ppl._planning import planner
+from tsmdp_ppl._planning.board import make_board
 
 
 @pytest.mark.parametrize("about", reference.TABLES)
@@ -70,7 +71,7 @@ def test_a_batch_under_vmap_matches_the_linear_program():
     rewards = rng.normal(size=(25, 40, 2))
     mdps = [tp.MDP(*tables, next_states=next_states) for tables in zip(probs, rewards, strict=True)]
     with jax.enable_x64(True):
-        board = planner.make_board(mdps[0]._layout, np.ones((40, 2, 3), dtype=bool))
+        board = make_board(mdps[0]._layout, np.ones((40, 2, 3), dtype=bool))
         plans = jax.jit(jax.vmap(planner.plan, in_axes=(None, 0, 0)))(board, probs, rewards)
     assert len(board.fronts.lanes) < 30
     assert not np.any(plans.unverified)
@@ -85,7 +86,7 @@ def test_ties_go_to_the_lowest_action_from_any_guess():
     assert tp.solve(mdp).policy.tolist() == [0, 0]
     assert tp.solve(mdp).optimal_actions.all()
     with jax.enable_x64(True):
-        board = planner.make_board(mdp._layout, mdp.probs > 0)
+        board = make_board(mdp._layout, mdp.probs > 0)
         assert jax.jit(planner.plan)(board, mdp.probs, mdp.rewards, np.array([1, 1])).policy.tolist() == [
             0,
             0,

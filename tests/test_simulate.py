@@ -15,7 +15,7 @@ from examples import machine, one_row
 from statistics_checks import assert_mean, assert_uniform
 
 import tsmdp_ppl as tp
-from tsmdp_ppl._drivers import simulation
+from tsmdp_ppl._drivers import seeds, simulation
 
 CURVES = ["regret", "suboptimal_steps", "gap_regret", "epochs"]
 
@@ -29,8 +29,8 @@ def task(request, grid_queue, two_state):
 
 def test_a_seed_does_not_depend_on_other_seeds_threads_or_chunks(task, monkeypatch):
     together = tp.simulate(*task, horizon=2500, seeds=[3, 2**40, 0], workers=2)
-    monkeypatch.setattr(simulation, "_FIRST_CHUNK", 1)
-    monkeypatch.setattr(simulation, "_CHUNK_SECONDS", 0)
+    monkeypatch.setattr(seeds, "_FIRST_CHUNK", 1)
+    monkeypatch.setattr(seeds, "_CHUNK_SECONDS", 0)
     alone = tp.simulate(*task, horizon=2500, seeds=[2**40], workers=1)
     xr.testing.assert_identical(alone, together.sel(seed=[2**40]))
     assert not np.array_equal(together.counts.sel(seed=0), together.counts.sel(seed=2**40))

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tsmdp_ppl._base.flow import log_or_minus_infinity
 from tsmdp_ppl._base.fronts import Fronts
 
 # Sums saturate here rather than overflow, so that a hopeless policy can still be improved on.
@@ -123,7 +124,7 @@ def _stationary(reduction: _Reduction) -> tuple[Array, Array]:
         here = jnp.arange(width) == lane
         return (jnp.where(here, log_mass, log_masses), jnp.where(here, label, labels)), (log_mass, label)
 
-    log_inflow = jnp.log(reduction.inflow) - jnp.log(reduction.leave)[:, None]
+    log_inflow = log_or_minus_infinity(reduction.inflow) - jnp.log(reduction.leave)[:, None]
     inputs = (jnp.arange(states), reduction.lane, log_inflow, reduction.anchored)
     return lax.scan(restore, (jnp.full(width, -jnp.inf), jnp.zeros(width, dtype=int)), inputs, reverse=True)[
         1

@@ -82,10 +82,14 @@ def memory_limit() -> float:
     return total / 2
 
 
+def fits_in_memory(numbers_held: float) -> bool:
+    return 8.0 * numbers_held <= memory_limit()
+
+
 def require_memory(numbers_held: float, what: str, remedy: str) -> None:
     """Refuse work that holds this many 8-byte numbers, if they would not fit."""
-    needed, limit = 8.0 * numbers_held, memory_limit()
-    if needed > limit:
+    if not fits_in_memory(numbers_held):
+        needed, limit = 8.0 * numbers_held, memory_limit()
         raise TSMDPError(
             f"{what} would need about {needed / _GIB:,.3g} GiB, and the limit is {limit / _GIB:.3g} GiB "
             f"(half of the memory, or {_LIMIT_VARIABLE}); {remedy}"

@@ -10,10 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
-from tsmdp_ppl._base.checks import require_memory
 from tsmdp_ppl._base.layout import Layout
-
-_WORKING_COPIES = 14
 
 
 class Fronts(NamedTuple):
@@ -39,11 +36,6 @@ def schedule(layout: Layout, possible: np.ndarray) -> Fronts:
     order = min(_candidate_orders(graph), key=lambda order: _width(graph, order))
     # Tiny MDPs of one size all get the same width, and so share one compilation.
     width = (states if states <= 8 else _width(graph, order)) + 1
-    require_memory(
-        _WORKING_COPIES * states * width,
-        f"planning over {states:,} states, {width - 1:,} of which must be solved together,",
-        "use fewer states, or fewer successors for each",
-    )
     step = np.argsort(order)
     lane = _assign_lanes(_entry_steps(graph, order))
     leaves, arrives = step[source], step[target]

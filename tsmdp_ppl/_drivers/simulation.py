@@ -1,32 +1,23 @@
-"""`simulate`: many seeds of the compiled loop, in chunks."""
+"""`simulate`: its arguments, and its warnings."""
 
 import collections
-import concurrent.futures
-import os
-import sys
-import threading
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from tqdm import tqdm
 
 from tsmdp_ppl._base.checks import require_memory, whole_number
 from tsmdp_ppl._base.errors import TSMDPError, warn
 from tsmdp_ppl._base.mdp import MDP
-from tsmdp_ppl._base.precision import float64, to_numpy
-from tsmdp_ppl._drivers import loop
-from tsmdp_ppl._drivers.progress import TRUTH_STREAM, raise_on_fault
+from tsmdp_ppl._base.precision import float64
+from tsmdp_ppl._drivers.progress import TRUTH_STREAM
 from tsmdp_ppl._drivers.results import Outcome, as_dataset
-from tsmdp_ppl._drivers.world import World, make_world
+from tsmdp_ppl._drivers.seeds import play_seeds
+from tsmdp_ppl._drivers.world import make_world
 from tsmdp_ppl._learners.base import Learner, require_learner
 from tsmdp_ppl._learners.epochs import Return
 
-# Ctrl-C and the progress bar are served between chunks.
-_CHUNK_SECONDS = 0.2
-_FIRST_CHUNK = 64
 _MAX_HORIZON = 2**53
 
 
@@ -37,6 +28,7 @@ def simulate(
     horizon: int,
     seeds: int | Iterable[int],
     workers: int | None = None,
+    batch: int | None = None,
     progress: bool | None = None,
 ) -> xr.Dataset:
     """Run a learner on a true MDP, once for each seed.
@@ -47,13 +39,17 @@ def simulate(
         horizon: the number of steps.
         seeds: a count n, meaning 0..n-1, or a list. A seed's result does not depend on the others.
         workers: threads to run seeds on. The default is one for each core.
+        batch: seeds to advance together, under `vmap`. The default is 1 on the CPU, where that is fastest,
+            and up to 4,096 on an accelerator.
         progress: whether to show a progress bar. The default shows one in a terminal or a notebook.
 
     Returns:
         `regret`, `suboptimal_steps`, `gap_regret` and `epochs` by `(seed, time)`, and for each seed its
         final `counts` and the sampler's health.
     """
-    runs, concerns = simulate_quietly(learner, truth, horizon, seeds, workers, progress)
+    runs, concerns = simulate_quietly(
+        learner, truth, horizon, seeds, workers=workers, batch=batch, progress=progress
+    )
     for concern in concerns:
         warn(concern)
     return runs
@@ -61,39 +57,29 @@ def simulate(
 
 @float64
 def simulate_quietly(
-    learner: Learner, truth: MDP | None, horizon: int, seeds: Any, workers: int | None, progress: bool | None
+    learner: Learner,
+    truth: MDP | None,
+    horizon: int,
+    seeds: Any,
+    *,
+    workers: int | None,
+    batch: int | None = None,
+    progress: bool | None = False,
 ) -> tuple[xr.Dataset, list[str]]:
     """`simulate`, with its warnings as a list."""
     require_learner("simulate", learner)
     mdp, times = learner.mdp, checkpoints(whole_number("horizon", horizon, low=1, high=_MAX_HORIZON))
     seed_list = checked_seeds(seeds, numbers_each=4 * len(times) + mdp.next_states.size * (2 if truth else 6))
-    threads = cores() if workers is None else whole_number("workers", workers, low=1)
+    workers = None if workers is None else whole_number("workers", workers, low=1)
+    batch = None if batch is None else whole_number("batch", batch, low=1)
     if truth is None:
         truths = [mdp._from_prior(seed, TRUTH_STREAM) for seed in seed_list]
         worlds = [make_world(mdp, drawn) for drawn in truths]
     else:
         truths, worlds = [truth] * len(seed_list), [make_world(mdp, truth)] * len(seed_list)
 
-    interrupted = threading.Event()
-    with (
-        progress_bar(len(seed_list) * int(times[-1]), progress) as bar,
-        concurrent.futures.ThreadPoolExecutor(threads) as pool,
-    ):
-        loop.compiled(learner, loop.start(learner, 0), worlds[0])
-        lock = threading.Lock()
-
-        def report(steps: int) -> bool:
-            with lock:
-                bar.update(steps)
-            return not interrupted.is_set()
-
-        try:
-            jobs = zip(seed_list, worlds, strict=True)
-            futures = [pool.submit(_run_seed, learner, seed, world, times, report) for seed, world in jobs]
-            outcomes = [_wait_for(future) for future in futures]
-        finally:
-            interrupted.set()
-            pool.shutdown(cancel_futures=True)
+    jobs = list(zip(seed_list, worlds, strict=True))
+    outcomes = play_seeds(learner, jobs, times, workers=workers, batch=batch, progress=progress)
     runs = as_dataset(learner, truths, truth is None, seed_list, times, outcomes)
     return runs, list(_concerns(learner, seed_list, outcomes, int(times[-1])))
 
@@ -125,44 +111,6 @@ def checked_seeds(seeds: Any, numbers_each: int) -> list[int]:
     return chosen
 
 
-@float64
-def _run_seed(
-    learner: Learner, seed: int, world: World, times: np.ndarray, report: Callable[[int], bool]
-) -> Outcome:
-    run = loop.start(learner, seed)
-    advance = loop.compiled(learner, run, world)
-    padded = np.pad(times, (0, loop.MAX_CHECKPOINTS - len(times)), mode="edge")
-    now, stretches = 0, _FIRST_CHUNK
-    while now < times[-1]:
-        began, before = time.perf_counter(), now
-        run = advance(run, world, padded, np.int64(stretches))
-        now = int(run.progress.clock.time)
-        raise_on_fault(learner, run.progress, f"seed {seed}, ")
-        if not report(now - before):
-            raise concurrent.futures.CancelledError
-        stretches = max(1, int(stretches * min(8, _CHUNK_SECONDS / (time.perf_counter() - began))))
-    run = to_numpy(run)
-    clock = run.progress.clock
-    return Outcome(
-        records=np.array(run.records[: len(times)]),
-        counts=np.asarray(run.progress.history.counts),
-        rewards=run.progress.history.rewards,
-        numbers={
-            "optimal_gain": float(world.gain),
-            "epochs_cut": int(clock.cut),
-            "longest_epoch": int(max(clock.longest_length, clock.length)),
-            **learner._health(run.progress.memory),
-        },
-    )
-
-
-def _wait_for(future: concurrent.futures.Future[Outcome]) -> Outcome:
-    # Only a real signal wakes a wait without a timeout, and an interrupt from a notebook may not be one.
-    while not future.done():
-        concurrent.futures.wait([future], timeout=_CHUNK_SECONDS)
-    return future.result()
-
-
 def _concerns(learner: Learner, seeds: list[int], outcomes: list[Outcome], horizon: int) -> Iterator[str]:
     affected: dict[str, list[int]] = collections.defaultdict(list)
     for seed, outcome in zip(seeds, outcomes, strict=True):
@@ -183,13 +131,3 @@ def _concerns(learner: Learner, seeds: list[int], outcomes: list[Outcome], horiz
     for concern in learner._concerns(pooled, sum(int(outcome.records[-1, -1]) for outcome in outcomes)):
         if concern not in affected:
             yield f"over all seeds together, {concern}"
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def progress_bar(total: int, shown: bool | None) -> tqdm:
-    if shown is None:
-        shown = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(total=total, unit=" steps", unit_scale=True, leave=False, disable=not shown)

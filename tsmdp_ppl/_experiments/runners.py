@@ -59,7 +59,7 @@ def on_cluster(pieces: list[Piece], scheduler: str) -> Finished:
 
 def _run(cell: Cell, seeds: list[int], workers: int | None) -> Result:
     truth = None if cell.truth is None else cell.learner.mdp.at(**cell.truth)
-    return simulate_quietly(cell.learner, truth, cell.horizon, seeds, workers, progress=False)
+    return simulate_quietly(cell.learner, truth, cell.horizon, seeds, workers=workers)
 
 
 def _parcel(cell: Cell) -> bytes:

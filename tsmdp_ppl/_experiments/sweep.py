@@ -10,7 +10,7 @@ import pandas as pd
 
 from tsmdp_ppl._base.checks import whole_number
 from tsmdp_ppl._base.errors import warn
-from tsmdp_ppl._drivers.simulation import cores, progress_bar
+from tsmdp_ppl._drivers.seeds import cores, progress_bar
 from tsmdp_ppl._experiments import runners, store
 from tsmdp_ppl._experiments.design import expand
 

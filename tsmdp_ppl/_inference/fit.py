@@ -165,7 +165,7 @@ class Posterior:
         )
         if (share := weights @ plans.unverified) > 1e-9:
             warn(
-                f"under {share:.2%} of the posterior, the chain mixes too slowly for float64 and the policy "
+                f"under {share:.2%} of the posterior, the chain mixes too slowly and the policy "
                 "could not be verified as optimal; keep the prior away from such values"
             )
         return plans
@@ -173,5 +173,5 @@ class Posterior:
     @float64
     def _losses(self, policy: ArrayLike) -> np.ndarray:
         checked = self.mdp._layout.checked_policies("policy", policy, ndim=1)
-        gains = np.asarray(policy_gains(self.mdp, checked, self._draws.values, len(self._draws.weights)))
+        gains = policy_gains(self.mdp, checked, self._draws.values, len(self._draws.weights))
         return np.where(np.all(self._plans.policy == checked, axis=1), 0.0, self._plans.gain - gains)

@@ -55,7 +55,7 @@ class Learner(abc.ABC):
         return as_rule(self.epochs)
 
     @functools.cached_property
-    def _cache(self) -> dict[str, Any]:
+    def _cache(self) -> dict[Any, Any]:
         """Compiled functions. Equal built-in learners share them; a user's class may hide state from `==`."""
         if all(type(part).__module__.startswith("tsmdp_ppl.") for part in (self, self._rule)):
             return self.mdp._cache.setdefault((type(self), repr(self._settings())), {})
@@ -76,6 +76,10 @@ class Learner(abc.ABC):
     def absorb(self, state: Any, batch: History) -> Any:
         """The state after a batch of outside observations. A learner that defines `observe` needs this too."""
         return state
+
+    def _numbers_to_plan(self) -> int:
+        """About how many numbers `begin_epoch` works on, beyond the state. Call it after `start`."""
+        return 0
 
     def _fault(self, state: Any) -> Any:
         return Fault.NONE.value

@@ -5,8 +5,9 @@ import functools
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from tsmdp_ppl._base.flow import when
 from tsmdp_ppl._learners.base import History
 from tsmdp_ppl._learners.parametric import Enumeration, Nuts, ParametricLearner
 from tsmdp_ppl._model.program import Point
@@ -28,10 +29,8 @@ class CertaintyEquivalence(ParametricLearner):
 
 
 class _Likeliest(Enumeration):
-    def sample(self, log_weights: Array, history: History, key: Array) -> tuple[Array, Array, Array]:
-        top = log_weights.max()
-        _, index, fault = super().sample(jnp.where(log_weights >= top - 1e-9, top, -jnp.inf), history, key)
-        return log_weights - top, index, fault
+    def _choose(self, key: Array, log_weights: Array) -> Array:
+        return super()._choose(key, jnp.where(log_weights >= log_weights.max() - 1e-9, 0.0, -jnp.inf))
 
 
 class _Centre(Nuts):
@@ -47,10 +46,10 @@ class _Centre(Nuts):
             self._target.data(history.counts, history.rewards),
             atlases.patch_at(atlas, jnp.array(0)),
         )
-        atlas = lax.cond(
+        atlas = when(
             atlases.is_stale(target, atlas, counts),
-            lambda: atlases.refit(target, atlas, Point(known.centre, known.discrete), counts, key)[0],
-            lambda: atlas,
+            lambda atlas: atlases.refit(target, atlas, Point(known.centre, known.discrete), counts, key)[0],
+            atlas,
         )
         heaviest = atlases.patch_at(atlas, atlases.shares(target, atlas, counts).argmax())
         patch, _ = fit_patch(target, heaviest, counts)

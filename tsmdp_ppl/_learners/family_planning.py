@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from tsmdp_ppl._base.chains import evaluate
 from tsmdp_ppl._base.checks import require_memory
-from tsmdp_ppl._model.batch import map_members
+from tsmdp_ppl._base.errors import TSMDPError
+from tsmdp_ppl._base.flow import when
+from tsmdp_ppl._model.batch import map_members, scan_members
 from tsmdp_ppl._model.family import ParametricMDP
 from tsmdp_ppl._model.probe import tables
 from tsmdp_ppl._model.program import Member
-from tsmdp_ppl._planning.planner import Board, Plan, make_board, plan
+from tsmdp_ppl._planning.board import TOO_WIDE, Board, Plan, make_board
+from tsmdp_ppl._planning.planner import first_guess, follow, plan
 
 
 def family_board(mdp: ParametricMDP) -> Board:
@@ -30,8 +32,8 @@ def plan_member(mdp: ParametricMDP, member: Member, guess: Array | None = None) 
 
 def unverified_concern(count: int) -> list[str]:
     message = (
-        "some policies could not be verified as optimal for their draw, whose chain mixes too slowly for "
-        "float64 (see unverified_plans); keep the prior away from such values"
+        "some policies could not be verified as optimal for their draw, whose chain mixes too slowly "
+        "(see unverified_plans); keep the prior away from such values"
     )
     return [message] if count else []
 
@@ -46,15 +48,22 @@ class Plans(NamedTuple):
 
 
 def plan_all(mdp: ParametricMDP, values: Mapping[str, Any], size: int) -> Plans:
-    """Plan at each of `size` values, in one compiled batch."""
+    """Plan at each of `size` values, in one compiled batch.
+
+    A draw starts from an earlier draw's policy. A member of a finite family starts afresh, so that it gets
+    the very policy that `solve` gives.
+    """
     require_memory(size * mdp.allowed.size, f"planning for {size:,} parameter values", "use fewer")
-    family_board(mdp)
+    board = family_board(mdp)
 
-    def one(member: Member) -> Plans:
-        result = plan_member(mdp, member)
-        return Plans(result.policy, result.gains[mdp.start_state], result.optimal, result.unverified.any())
+    def one(member: Member, guess: Array) -> tuple[Array, Plans]:
+        probs, rewards = tables(mdp._layout, member)
+        guess = when(mdp.is_finite | (guess[0] < 0), lambda _: first_guess(board, probs, rewards), guess)
+        result = plan(board, probs, rewards, guess)
+        gain, unverified = result.gains[mdp.start_state], result.unverified.any()
+        return result.policy, Plans(result.policy, gain, result.optimal, unverified)
 
-    return map_members(mdp, "plan", one, values, size)
+    return scan_members(mdp, "plan", one, values, size, np.full(mdp.num_states, -1), board.numbers_held)
 
 
 def finite_plans(mdp: ParametricMDP) -> Plans:
@@ -63,13 +72,16 @@ def finite_plans(mdp: ParametricMDP) -> Plans:
     return mdp._cache["plans"]
 
 
-def policy_gains(mdp: ParametricMDP, policy: np.ndarray, values: Mapping[str, Any], size: int) -> Array:
+def policy_gains(mdp: ParametricMDP, policy: np.ndarray, values: Mapping[str, Any], size: int) -> np.ndarray:
     """[N]: the gain of `policy[S]` from the start state, at each of `size` values."""
     board = family_board(mdp)
 
-    def one(member: Member, policy: Array) -> Array:
-        return evaluate(board.fronts, board.next_states, *tables(mdp._layout, member), policy).gains[
-            mdp.start_state
-        ]
+    def one(member: Member, policy: Array) -> tuple[Array, Array]:
+        result = follow(board, *tables(mdp._layout, member), policy)
+        return result.gains[mdp.start_state], result.unverified.any()
 
-    return map_members(mdp, "gain", one, values, size, policy)
+    gains, unverified = map_members(mdp, "gain", one, values, size, policy, numbers_each=board.numbers_held)
+    # Elimination gets the gain right even where the bias is beyond it.
+    if board.fronts is None and unverified.any():
+        raise TSMDPError(f"the policy could not be evaluated: {TOO_WIDE}")
+    return np.asarray(gains)

@@ -4,7 +4,6 @@ import abc
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,9 +15,10 @@ from tsmdp_ppl._learners.family_planning import family_board, finite_plans, plan
 from tsmdp_ppl._model.family import ParametricMDP
 from tsmdp_ppl._model.probe import is_valid
 from tsmdp_ppl._model.program import Point
-from tsmdp_ppl._model.rewards import reward_log_likelihood, statistics_of
-from tsmdp_ppl._posteriors import exact, nuts
+from tsmdp_ppl._posteriors import nuts
+from tsmdp_ppl._posteriors.exact import draw_index
 from tsmdp_ppl._posteriors.target import Target
+from tsmdp_ppl._posteriors.weights import weights_for
 
 
 class _State(NamedTuple):
@@ -51,6 +51,9 @@ class ParametricLearner(Learner):
     def absorb(self, state: _State, batch: History) -> _State:
         return state._replace(posterior=self._method.absorb(state.posterior, batch))
 
+    def _numbers_to_plan(self) -> int:
+        return 0 if isinstance(self._method, Enumeration) else family_board(self.mdp).numbers_held
+
     def _fault(self, state: _State) -> Array:
         return state.fault
 
@@ -68,34 +71,27 @@ class Enumeration:
     """The posterior is a log weight for each member, and a draw is an index."""
 
     def __init__(self, mdp: ParametricMDP) -> None:
-        self._mdp, self._members = mdp, mdp._finite
-        self._reward_laws = exact.reward_laws(mdp) if mdp._program.reward_law else (None, None)
-        self._log_chances = exact.log_chances(mdp)
-        self._plans = finite_plans(mdp)
+        self._members, self._weights, self._plans = mdp._finite, weights_for(mdp), finite_plans(mdp)
 
     def start(self) -> tuple[Array, Array]:
-        return jnp.asarray(self._members.log_prior), jnp.array(0)
+        return self._weights.start(), jnp.array(0)
 
-    def sample(self, log_weights: Array, history: History, key: Array) -> tuple[Array, Array, Array]:
-        top = log_weights.max()
-        fault = jnp.where(jnp.isfinite(top), Fault.NONE.value, Fault.NO_POSTERIOR.value)
-        return log_weights - top, exact.draw_index(key, log_weights), fault
+    def sample(self, kept: Array, history: History, key: Array) -> tuple[Array, Array, Array]:
+        kept, log_weights = self._weights.current(kept, history.counts)
+        fault = jnp.where(jnp.isfinite(log_weights.max()), Fault.NONE.value, Fault.NO_POSTERIOR.value)
+        return kept, self._choose(key, log_weights), fault
+
+    def _choose(self, key: Array, log_weights: Array) -> Array:
+        return draw_index(key, log_weights)
 
     def plan(self, index: Array, previous: Array) -> tuple[Array, Array]:
         return self._plans.policy[index], self._plans.unverified[index]
 
-    def update(self, log_weights: Array, step: Step) -> Array:
-        if step.reward is not None:
-            mean, sd = jax.tree.map(lambda table: table[:, step.state, step.action], self._reward_laws)
-            log_weights += reward_log_likelihood(mean, sd, statistics_of(step.reward))
-        return log_weights + self._log_chances[step.state, step.action, step.slot]
+    def update(self, kept: Array, step: Step) -> Array:
+        return self._weights.add_step(kept, (step.state, step.action, step.slot), step.reward)
 
-    def absorb(self, log_weights: Array, batch: History) -> Array:
-        return (
-            log_weights
-            + exact.log_likelihoods(self._log_chances, batch.counts)
-            + exact.reward_log_likelihoods(self._mdp, batch.rewards)
-        )
+    def absorb(self, kept: Array, batch: History) -> Array:
+        return self._weights.add_batch(kept, batch.counts, batch.rewards)
 
     def values(self, index: Array) -> dict[str, np.ndarray]:
         return {site: np.array(column[int(index)]) for site, column in self._members.values.items()}

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from tsmdp_ppl._base.checks import finite_number
+from tsmdp_ppl._base.draws import log_gammas
 from tsmdp_ppl._learners.base import History
 from tsmdp_ppl._learners.epochs import EpochRule
 from tsmdp_ppl._learners.family_planning import unverified_concern
 from tsmdp_ppl._learners.told import ToldRewards
-from tsmdp_ppl._planning.planner import make_board, plan
+from tsmdp_ppl._planning.board import make_board
+from tsmdp_ppl._planning.planner import plan
 
 
 class _State(NamedTuple):
@@ -46,11 +48,16 @@ class PSRL(ToldRewards):
         return _State(jnp.asarray(self.mdp.allowed.argmax(axis=1)), jnp.array(0))
 
     def begin_epoch(self, state: _State, history: History, key: Array) -> tuple[_State, Array]:
-        # In logs, since a gamma draw with a small shape underflows.
-        log_weights = jax.random.loggamma(key, self.concentration + history.counts)
+        shapes = self.concentration + history.counts
+        log_weights = log_gammas(key, shapes, any_under_one=self.concentration < 1)
         probs = jax.nn.softmax(log_weights, where=self.mdp._outcomes())
-        result = plan(self._cache["board"], probs, jnp.asarray(self._rewards), guess=state.policy)
+        # Rows that may lead anywhere mix fast, and change so much between draws that the last policy is no help.
+        guess = None if self.mdp._outcomes().mean() > 0.5 else state.policy
+        result = plan(self._cache["board"], probs, jnp.asarray(self._rewards), guess)
         return _State(result.policy, state.unverified_plans + result.unverified.any()), result.policy
+
+    def _numbers_to_plan(self) -> int:
+        return self._cache["board"].numbers_held
 
     def _health(self, state: _State) -> dict[str, Any]:
         return {"unverified_plans": int(state.unverified_plans)}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from tsmdp_ppl._base.checks import finite_number
@@ -14,6 +15,8 @@ from tsmdp_ppl._learners.epochs import EpochRule
 from tsmdp_ppl._learners.told import ToldRewards
 
 _MAX_SWEEPS = 100_000
+# Up to this many slots, comparing all pairs in a row is faster than sorting it.
+_FEW_SLOTS = 64
 
 
 class _State(NamedTuple):
@@ -90,8 +93,19 @@ class UCRL2(ToldRewards):
 def optimistic_means(estimate: Array, movable: Array, values: Array, possible: Any) -> Array:
     """[S, A]: the highest mean of `values[S, A, K]`, when up to `movable[S, A]` of each row's mass may move."""
     values = jnp.where(possible, values, values.min())
-    order = jnp.argsort(-values, axis=-1)
-    values, estimate = (jnp.take_along_axis(table, order, axis=-1) for table in (values, estimate))
     # Mass goes to the best successor, and is taken from the worst ones.
-    cumulative = jnp.minimum(jnp.cumsum(estimate, axis=-1) + movable[..., None], 1.0)
-    return jnp.sum(jnp.diff(cumulative, axis=-1, prepend=0.0) * values, axis=-1)
+    kept = estimate - jnp.clip(movable[..., None] - _mass_below(estimate, values), 0.0, estimate)
+    best = values.max(axis=-1)
+    return best - jnp.sum(kept * (best[..., None] - values), axis=-1)
+
+
+def _mass_below(estimate: Array, values: Array) -> Array:
+    """[S, A, K]: the mass of the slots that come earlier, when a row is ordered by value and then by slot."""
+    slots = values.shape[-1]
+    if slots <= _FEW_SLOTS:
+        own, other = values[..., None, :], values[..., :, None]
+        earlier = (other < own) | ((other == own) & np.tri(slots, k=-1, dtype=bool).T)
+        return jnp.sum(jnp.where(earlier, estimate[..., None], 0.0), axis=-2)
+    order = jnp.argsort(values, axis=-1)
+    ordered = jnp.take_along_axis(estimate, order, axis=-1)
+    return jnp.put_along_axis(estimate, order, jnp.cumsum(ordered, axis=-1) - ordered, axis=-1, inplace=False)

@@ -85,8 +85,12 @@ def pooled(probs: Array, first_slot: Any) -> Array:
     if first_slot is None or (isinstance(first_slot, np.ndarray) and (first_slot == np.arange(slots)).all()):
         return probs
     if slots <= _FEW_SLOTS:
-        together = first_slot[..., None] == first_slot[..., None, :]
-        return jnp.sum(jnp.where(together, probs[..., None, :], 0.0), axis=-1)
+        total = probs
+        for shift in range(1, slots):
+            together = first_slot == first_slot[..., np.arange(slots) - shift]
+            if not isinstance(together, np.ndarray) or together.any():
+                total += jnp.where(together, jnp.roll(probs, shift, axis=-1), 0.0)
+        return total
     states, actions, _ = np.indices(probs.shape, sparse=True)
     return jnp.zeros_like(probs).at[states, actions, first_slot].add(probs)[states, actions, first_slot]
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from tsmdp_ppl._base.checks import first
 from tsmdp_ppl._base.errors import TSMDPError
+from tsmdp_ppl._base.layout import Layout
 from tsmdp_ppl._base.mdp import MDP
 from tsmdp_ppl._base.precision import float64, to_numpy
-from tsmdp_ppl._planning.planner import make_board, plan
+from tsmdp_ppl._planning.board import TOO_WIDE, make_board
+from tsmdp_ppl._planning.planner import plan
 
 _plan = jax.jit(plan)
 
@@ -44,8 +46,12 @@ def solve(mdp: MDP) -> Solution:
     """The policy with the best long-run average reward from every state, verified, or an error."""
     if not isinstance(mdp, MDP):
         raise TSMDPError(f"solve needs an MDP, such as family.at(...), not a {type(mdp).__name__}")
-    result = to_numpy(_plan(make_board(mdp._layout, mdp.probs > 0), mdp.probs, mdp.rewards))
+    layout, probs = _without_zeros(mdp)
+    board = make_board(layout, probs > 0)
+    result = to_numpy(_plan(board, probs, mdp.rewards))
     gains, bias, unverified = np.asarray(result.gains), np.asarray(result.bias), np.asarray(result.unverified)
+    if unverified.any() and board.fronts is None:
+        raise TSMDPError(f"no policy could be verified as optimal: {TOO_WIDE}")
     if unverified.any():
         raise TSMDPError(
             f"the policy could not be verified as optimal in {mdp._layout.state_label(*first(unverified))}: "
@@ -61,6 +67,22 @@ def solve(mdp: MDP) -> Solution:
         optimal_actions=np.asarray(result.optimal),
         _mdp=mdp,
     )
+
+
+def _without_zeros(mdp: MDP) -> tuple[Layout, np.ndarray]:
+    """The layout and probabilities, in fewer slots if the kernel is large and nearly all zero."""
+    if mdp.probs.shape[2] <= 64:
+        return mdp._layout, mdp.probs
+    taken = mdp.probs > 0
+    lengths = taken.sum(axis=-1, keepdims=True)
+    # A power of two, so that similar MDPs share a compilation.
+    slots = 2 ** int(lengths.max() - 1).bit_length()
+    if 4 * slots > taken.shape[2]:
+        return mdp._layout, mdp.probs
+    filled, where = np.arange(slots) < lengths, np.unravel_index(np.flatnonzero(taken), taken.shape)
+    probs, successors = np.zeros(filled.shape), np.zeros(filled.shape, dtype=int)
+    probs[filled], successors[filled] = mdp.probs[where], mdp.next_states[where]
+    return dataclasses.replace(mdp._layout, next_states=successors, dense=False), probs
 
 
 def lost_gain(solution: Solution) -> np.ndarray:

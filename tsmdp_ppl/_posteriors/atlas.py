@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tsmdp_ppl._base.flow import choose, log_or_minus_infinity
 from tsmdp_ppl._model.program import Point
 from tsmdp_ppl._posteriors.exact import draw_index
-from tsmdp_ppl._posteriors.patches import Patch, choose, fit_patch, leverage, small_patch, squared_distance
+from tsmdp_ppl._posteriors.patches import Patch, fit_patch, leverage, small_patch, squared_distance
 from tsmdp_ppl._posteriors.target import Target
 
 _FEW_COORDINATES = 32
@@ -166,7 +167,7 @@ def shares(target: Target, atlas: Atlas, counts: Array) -> Array:
 
 def log_weights(atlas: Atlas, estimated: Array) -> Array:
     """[M]: how often to propose each mode. No estimate is trusted so far as to leave a mode out."""
-    return jnp.log(0.95 * estimated + 0.05 * jnp.isfinite(atlas.patches.energy) / atlas.size)
+    return log_or_minus_infinity(0.95 * estimated + 0.05 * jnp.isfinite(atlas.patches.energy) / atlas.size)
 
 
 def _degrees(point_size: int) -> int:

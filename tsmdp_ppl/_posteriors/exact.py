@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tsmdp_ppl._base.draws import locate, uniform
 from tsmdp_ppl._model.batch import map_members
 from tsmdp_ppl._model.family import ParametricMDP
 from tsmdp_ppl._model.probe import chances, tables
@@ -48,5 +48,4 @@ def reward_log_likelihoods(mdp: ParametricMDP, rewards: Any) -> Array | float:
 
 def draw_index(key: Array, log_weights: Array) -> Array:
     """An index with probability proportional to exp(log_weights), from one uniform number."""
-    cumulative = jnp.cumsum(jnp.exp(log_weights - log_weights.max()))
-    return jnp.argmax(cumulative > jax.random.uniform(key) * cumulative[-1])
+    return locate(uniform(key), jnp.exp(log_weights - log_weights.max()))[0]

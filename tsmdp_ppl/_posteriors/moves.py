@@ -9,10 +9,11 @@ from jax.nn import logsumexp
 from numpyro.infer.hmc import hmc
 from numpyro.infer.util import ParamInfo
 
+from tsmdp_ppl._base.draws import uniform
+from tsmdp_ppl._base.flow import choose
 from tsmdp_ppl._model.program import Point
 from tsmdp_ppl._posteriors.atlas import Atlas, log_proposal, patch_at, propose
 from tsmdp_ppl._posteriors.exact import draw_index
-from tsmdp_ppl._posteriors.patches import choose
 from tsmdp_ppl._posteriors.target import Target
 
 MAX_TREE_DEPTH = 10
@@ -41,7 +42,7 @@ def sweep(
 
 
 def _accepts(key: Array, log_ratio: Array) -> Array:
-    return jax.random.uniform(key) < jnp.exp(log_ratio)
+    return uniform(key) < jnp.exp(log_ratio)
 
 
 def _jump(

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tsmdp_ppl._base.flow import choose, when
 from tsmdp_ppl._model.program import Point
 from tsmdp_ppl._posteriors import atlas as atlases
 from tsmdp_ppl._posteriors.moves import MAX_TREE_DEPTH, Report, sweep
-from tsmdp_ppl._posteriors.patches import choose
 from tsmdp_ppl._posteriors.target import Target
 
 _TARGET_ACCEPTANCE = 0.87
@@ -77,7 +77,7 @@ def advance(target: Target, chain: Chain, counts: Array, key: Array, sweeps: int
         flooded = target.visits(counts).sum() > 4 * target.visits(chain.atlas.counts).sum() + 32
         unsettled = (repairs > 0) | flooded | (chain.atlas.size == 0)
         stale = unsettled | atlases.is_stale(target, chain.atlas, counts)
-        chain = lax.cond(stale, lambda: _retune(target, chain, counts, refit_key), lambda: chain)
+        chain = when(stale, lambda chain: _retune(target, chain, counts, refit_key), chain)
         warmup = jnp.where(unsettled, _LONG_WARMUP, jnp.where(stale, _SHORT_WARMUP, 0))
         chain, acceptance = _run(target, chain, counts, sweep_key, warmup, sweeps)
         return chain, repairs + 1, ~(acceptance > _STUCK_ACCEPTANCE)

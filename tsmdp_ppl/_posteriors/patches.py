@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 from scipy.fft import dct
 
+from tsmdp_ppl._base.flow import choose
 from tsmdp_ppl._model.program import Point
 from tsmdp_ppl._posteriors.target import Target
 
@@ -37,11 +38,6 @@ class _Slopes(NamedTuple):
     energy: Array  # []
     gradient: Array  # [D], in standard deviations
     curvature: Array  # [D, D], the identity when the scale fits
-
-
-def choose(condition: Array, yes: Any, no: Any) -> Any:
-    """`jnp.where` over two pytrees."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
 
 
 def small_patch(point: Point) -> Patch:

@@ -9,6 +9,9 @@ from tsmdp_ppl._model.probe import chances, in_support
 from tsmdp_ppl._model.program import Member, Point
 from tsmdp_ppl._model.rewards import reward_log_likelihood
 from tsmdp_ppl._model.transitions import log_likelihood
+from tsmdp_ppl._posteriors.visited import visited_log_likelihood
+
+_SMALL_KERNEL = 20_000
 
 
 class Target:
@@ -40,15 +43,16 @@ class Target:
         """Minus the log posterior density, up to a constant; infinite where there is no mass."""
         member = self.member(Point(free, discrete))
         padding = 0.5 * jnp.sum(free[self._program.free_size :] ** 2)
-        value = (
-            padding
-            - member.log_prior
-            - log_likelihood(chances(self._layout, member.probs), counts[..., : self._slots])
-        )
+        value = padding - member.log_prior - self._log_likelihood(member.probs, counts[..., : self._slots])
         if member.reward_law is not None:
             value -= reward_log_likelihood(*member.reward_law, counts[..., self._slots :]).sum()
         supported = in_support(member) if len(discrete) else True
         return jnp.where(jnp.isfinite(value) & supported, value, jnp.inf)
+
+    def _log_likelihood(self, probs: Array, counts: Array) -> Array:
+        if probs.size > _SMALL_KERNEL:
+            return visited_log_likelihood(self._layout, probs, counts)
+        return log_likelihood(chances(self._layout, probs), counts)
 
     def from_prior(self, key: Array) -> Point:
         free, discrete = self._program.draw(key)[1]

@@ -1,5 +1,6 @@
 """The long-run behaviour of the true MDP: stationary laws, return times and the diameter."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,8 @@ from tsmdp_ppl._base.chains import evaluate, stationary
 from tsmdp_ppl._base.errors import TSMDPError
 from tsmdp_ppl._base.mdp import MDP
 from tsmdp_ppl._base.precision import to_numpy
-from tsmdp_ppl._planning.planner import Board, make_board, plan
+from tsmdp_ppl._planning.board import Board, make_board
+from tsmdp_ppl._planning.planner import plan
 
 _stationary, _evaluate = jax.jit(stationary), jax.jit(evaluate)
 _DIAMETER_WORK = 2e8  # states^2 x lanes^2; it takes one plan for each target state
@@ -27,7 +29,7 @@ class Laws(NamedTuple):
 
 
 def laws(truth: MDP, policies: np.ndarray) -> Laws:
-    board = make_board(truth._layout, truth.probs > 0)
+    board = make_board(truth._layout, truth.probs > 0, may_iterate=False)
     return Laws(*map(np.array, zip(*(_law(truth, board, policy) for policy in policies), strict=True)))
 
 
@@ -62,8 +64,8 @@ def diameter(truth: MDP) -> float | None:
     """The longest, over pairs of states, of the least expected time between them. None if out of reach."""
     if csgraph.connected_components(truth._layout.graph(truth.probs > 0), connection="strong")[0] > 1:
         return np.inf
-    board = make_board(truth._layout, truth.probs > 0)._replace(policies=None)
-    if (truth.num_states * len(board.fronts.lanes)) ** 2 > _DIAMETER_WORK:
+    board = make_board(dataclasses.replace(truth._layout, policies=None), truth.probs > 0)
+    if board.fronts is None or (truth.num_states * len(board.fronts.lanes)) ** 2 > _DIAMETER_WORK:
         return None
     longest, unverified = to_numpy(_slowest_arrivals(board, truth.probs))
     return None if unverified.any() else float(longest.max())

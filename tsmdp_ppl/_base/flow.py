@@ -1,0 +1,37 @@
+"""Building blocks for compiled code that must be quick both on one CPU core and under `vmap`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+T = TypeVar("T")
+
+_LARGEST_BATCH = 4096
+_NUMBERS_IN_A_BATCH = 2**28
+
+
+def choose(condition: Array, yes: Any, no: Any) -> Any:
+    """`jnp.where` over two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+
+
+def when(condition: Array, change: Callable[[T], T], value: T) -> T:
+    """`change(value)` if `condition` holds. Unlike `lax.cond`, a batch skips it when no member needs it."""
+    return lax.while_loop(
+        lambda carry: carry[0], lambda carry: (jnp.array(False), change(carry[1])), (condition, value)
+    )[1]
+
+
+def log_or_minus_infinity(chances: Array) -> Array:
+    """`jnp.log`, but past the C library's slow error path for zero."""
+    return jnp.where(chances == 0, -jnp.inf, jnp.log(jnp.where(chances == 0, 1.0, chances)))
+
+
+def batch_size(numbers_each: int) -> int:
+    """How many like jobs to put under one `vmap`. On the CPU they are faster one at a time."""
+    if jax.default_backend() == "cpu":
+        return 1
+    return max(1, min(_LARGEST_BATCH, _NUMBERS_IN_A_BATCH // numbers_each))
