@@ -36,12 +36,21 @@ def ask(job: str, **arguments: Any) -> Any:
     request = json.dumps(arguments, default=np.ndarray.tolist)
     # mdpsolver prints from C++, so the answer is the last line.
     return json.loads(
-        subprocess.check_output([python, __file__, job], input=request, text=True).splitlines()[-1]
+        subprocess.check_output(
+            [python, "-W", "ignore", __file__, job], input=request, text=True
+        ).splitlines()[-1]
     )
 
 
+def dense(mdp: Any) -> np.ndarray:
+    """An MDP's kernel as [S, A, S]."""
+    probs = np.zeros((mdp.num_states, mdp.num_actions, mdp.num_states))
+    np.add.at(probs, (*np.indices(mdp.probs.shape)[:2], mdp.next_states), mdp.probs)
+    return probs
+
+
 def learn(name: str, told: bool, probs: Any, rewards: Any, horizon: int, seeds: int) -> dict[str, Any]:
-    """statisticalRL's learner on a dense MDP: each seed's total reward, and the seconds for all of them.
+    """statisticalRL's learner on a dense MDP: each seed's total reward and seconds.
 
     The environment is a table lookup, which is cheaper than statisticalRL's own. `told` gives it the rewards.
     """
@@ -57,8 +66,9 @@ def learn(name: str, told: bool, probs: Any, rewards: Any, horizon: int, seeds: 
             self.r_sampled[:] = table
             super().VI(**options)
 
-    earnings, began = [], time.perf_counter()
+    earnings, seconds = [], []
     for seed in range(seeds):
+        began = time.perf_counter()
         np.random.seed(seed)
         learner, state, earned = (Told if told else base)(*table.shape, 0.05), 0, 0.0
         learner.reset(state)
@@ -68,7 +78,8 @@ def learn(name: str, told: bool, probs: Any, rewards: Any, horizon: int, seeds: 
             learner.update(state, action, rewards[state][action], following)
             earned, state = earned + rewards[state][action], following
         earnings.append(earned)
-    return {"earnings": earnings, "seconds": time.perf_counter() - began}
+        seconds.append(time.perf_counter() - began)
+    return {"earnings": earnings, "seconds": seconds}
 
 
 def plan(name: str, tolerance: float, kernels: Any, next_states: Any, rewards: Any) -> dict[str, Any]:
