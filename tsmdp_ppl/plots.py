@@ -4,13 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from numpy.typing import ArrayLike
 
 from tsmdp_ppl._base.errors import unknown
 from tsmdp_ppl._inference.fit import Posterior
-from tsmdp_ppl._reports.comparison import as_table, at_horizon, varied_options
-from tsmdp_ppl._reports.summary import CURVE_LABELS, mean_interval
+from tsmdp_ppl._reports.summary import mean_interval
+from tsmdp_ppl._reports.tables import CURVE_LABELS, Results, as_table, at_horizon, varied_options
 from tsmdp_ppl._theory.analysis import Analysis
 
 if TYPE_CHECKING:
@@ -28,9 +27,12 @@ __all__ = [
     "return_times",
 ]
 
+# For the legend of a plot that leaves no corner free.
+_ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 4, "frameon": False}
+
 
 def curves(
-    runs: xr.Dataset | pd.DataFrame,
+    runs: Results,
     variable: str = "gap_regret",
     *,
     log_time: bool = False,
@@ -41,7 +43,7 @@ def curves(
     The dark band is the mean's 95% confidence interval. The light band holds the middle 80% of the seeds.
 
     Args:
-        runs: from `simulate`, or a sweep's table or some of its rows.
+        runs: from `simulate` (one, a list of them, or a dict of them by name), or a sweep's table or some of its rows.
         variable: one of its curves.
         log_time: use a logarithmic time axis, on which logarithmic growth is a straight line.
     """
@@ -88,19 +90,24 @@ def against_option(
 
 
 def action_probabilities(posterior: Posterior, *, ax: "Axes | None" = None) -> "Axes":
-    """The probability that each action is optimal in each state, stacked."""
+    """The probability that each action is optimal in each state, stacked.
+
+    Where actions tie, the probabilities add up to more than 1, and the stack is scaled to fit.
+    """
     ax, mdp, probabilities = _axes(ax), posterior.mdp, posterior.action_probabilities()
+    probabilities = probabilities / probabilities.sum(axis=1, keepdims=True)
     tops, edges = probabilities.cumsum(axis=1), np.arange(mdp.num_states + 1) - 0.5
     bands = [
         ax.stairs(top, edges, baseline=top - own, fill=True)
         for top, own in zip(tops.T, probabilities.T, strict=True)
     ]
-    ax.set(xlabel="state", ylabel="probability of being optimal", xlim=edges[[0, -1]], ylim=(0, tops.max()))
+    ax.set(xlabel="state", ylabel="probability of being optimal", xlim=edges[[0, -1]], ylim=(0, 1))
     if mdp.num_states <= 12:
         ax.set_xticks(
             range(mdp.num_states), mdp.state_names or map(str, range(mdp.num_states)), parse_math=False
         )
-    _legend(ax, bands, list(mdp.action_names or (f"action {action}" for action in range(mdp.num_actions))))
+    names = mdp.action_names or [f"action {action}" for action in range(mdp.num_actions)]
+    _legend(ax, bands, list(names), **_ABOVE)
     return ax
 
 
@@ -159,6 +166,7 @@ def constants(analysis: Analysis, *, ax: "Axes | None" = None) -> "Axes":
     ax.bar_label(bars, [f"{value:.4g}" for value in bounds.values()])
     if not analysis.theorem1_exact:
         ax.plot([1, 1], [low, high], color="black", marker="_", markersize=20)
+    ax.margins(y=0.1)
     ax.set(ylabel="suboptimal-policy steps per unit of log T", ylim=(0, None))
     return ax
 
@@ -179,10 +187,10 @@ def return_times(analysis: Analysis, *, ax: "Axes | None" = None) -> "Axes":
 
 def _by_region(ax: "Axes", analysis: Analysis, x: np.ndarray, y: np.ndarray) -> None:
     best, ringed = analysis.regions == 0, analysis.confusing
-    ax.scatter(x[~best], y[~best], c=analysis.regions[~best] % 20, cmap="tab20", vmin=0, vmax=19, s=16)
+    ax.scatter(x[~best], y[~best], c=analysis.regions[~best] % 10, cmap="tab10", vmin=0, vmax=9, s=24)
     optimal = ax.scatter(x[best], y[best], color="black", marker="*", s=50)
     rings = ax.scatter(x[ringed], y[ringed], s=90, facecolors="none", edgecolors="black", linewidths=0.6)
-    _legend(ax, [optimal, rings], ["picks the optimal policy", "confusing"], fontsize="small")
+    _legend(ax, [optimal, rings], ["picks the optimal policy", "confusing"], **_ABOVE)
 
 
 def _histogram(ax: "Axes", draws: np.ndarray, mean: float, label: str) -> "Axes":

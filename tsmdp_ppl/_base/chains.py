@@ -126,9 +126,8 @@ def _stationary(reduction: _Reduction) -> tuple[Array, Array]:
 
     log_inflow = log_or_minus_infinity(reduction.inflow) - jnp.log(reduction.leave)[:, None]
     inputs = (jnp.arange(states), reduction.lane, log_inflow, reduction.anchored)
-    return lax.scan(restore, (jnp.full(width, -jnp.inf), jnp.zeros(width, dtype=int)), inputs, reverse=True)[
-        1
-    ]
+    empty = jnp.full(width, -jnp.inf), jnp.zeros(width, dtype=int)
+    return lax.scan(restore, empty, inputs, reverse=True)[1]
 
 
 def _heaviest_of_each_class(log_mass: Array, label: Array) -> Array:

@@ -33,8 +33,8 @@ class Fault(enum.IntEnum):
 
 _FAULT_MESSAGES = {
     Fault.NO_POSTERIOR: (
-        "no parameter value was found under which all the observed transitions are possible and the "
-        "log density has a finite gradient; widen the prior or the grid"
+        "no parameter value was found under which all the observed transitions and rewards are possible "
+        "and the log density has a finite gradient; widen the prior or the grid"
     ),
     Fault.BAD_POLICY: "the learner's policy takes an action that does not exist or is not allowed",
     Fault.BAD_DRAW: (

@@ -30,8 +30,12 @@ def log_or_minus_infinity(chances: Array) -> Array:
     return jnp.where(chances == 0, -jnp.inf, jnp.log(jnp.where(chances == 0, 1.0, chances)))
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def batch_size(numbers_each: int) -> int:
     """How many like jobs to put under one `vmap`. On the CPU they are faster one at a time."""
-    if jax.default_backend() == "cpu":
+    if on_cpu():
         return 1
     return max(1, min(_LARGEST_BATCH, _NUMBERS_IN_A_BATCH // numbers_each))

@@ -13,8 +13,8 @@ from tsmdp_ppl._base.errors import TSMDPError
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import output
 from tsmdp_ppl._experiments.store import load_sweep
-from tsmdp_ppl._reports.comparison import as_table, compare, varied_options
-from tsmdp_ppl._reports.summary import CURVE_LABELS, write_csv
+from tsmdp_ppl._reports.comparison import compare
+from tsmdp_ppl._reports.tables import CURVE_LABELS, as_table, varied_options, write_csv
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -16,7 +16,8 @@ from tsmdp_ppl._learners.base import Learner
 from tsmdp_ppl._learners.epochs import NAMED_RULES
 from tsmdp_ppl._model.family import ParametricMDP
 from tsmdp_ppl._posteriors.choice import SAMPLERS
-from tsmdp_ppl._reports.summary import CURVE_LABELS, combined, summarize, tidy, write_csv
+from tsmdp_ppl._reports.summary import summarize
+from tsmdp_ppl._reports.tables import CURVE_LABELS, combined, tidy, write_csv
 
 _FILES = ("runs.nc", "runs.csv", "regret.png")
 
@@ -35,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--sampler", default="auto", choices=SAMPLERS, help="(default: exact if finite)")
     parser.add_argument("--workers", type=shared.number, help="threads (default: one for each core)")
+    parser.add_argument("--batch", type=shared.number, help="seeds under one vmap (default: 1 on the CPU)")
     output.add_out(parser, _FILES)
     shared.add_json(parser)
 
@@ -50,7 +52,7 @@ def execute(arguments: argparse.Namespace) -> None:
     learners = [
         _learner(name, mdp, truth, arguments) for name in dict.fromkeys(arguments.learner or ["tsmdp"])
     ]
-    options = {name: getattr(arguments, name) for name in ("horizon", "seeds", "workers")}
+    options = {name: getattr(arguments, name) for name in ("horizon", "seeds", "workers", "batch")}
     parts = [simulate(learner, truth, **options) for learner in learners]
 
     runs, summaries = combined(parts), [summarize(part) for part in parts]

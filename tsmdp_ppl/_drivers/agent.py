@@ -77,13 +77,15 @@ class Agent:
         `reward` is needed if the model learns from rewards, and is otherwise ignored.
         """
         seen = self._state("state", state), self._action(action), self._state("next_state", next_state)
-        earned = self._reward(seen, reward) if self._learner.mdp._program.reward_law else 0.0
-        if seen not in self._slots:
-            self._slots[seen] = self._slot(*seen)
+        earned = self._reward(reward) if self._learner.mdp._program.reward_law else 0.0
+        # A normal reward rules no parameter value out, so it needs no vetting.
+        outcome = (*seen, earned if self._learner.mdp._program.reward_law == "bernoulli" else None)
+        if outcome not in self._slots:
+            self._slots[outcome] = self._vetted_slot(*outcome)
         if len(self._pending) == MAX_STEPS:
             self._settled, self._pending = self._progress, []
         row = seen[:2]
-        step, visits = (*row, self._slots[seen], seen[2], earned), self._visits.item(row) + 1
+        step, visits = (*row, self._slots[outcome], seen[2], earned), self._visits.item(row) + 1
         clock = tick(self._learner, self._clock, seen[2], visits, self._settled.visits_before.item(*row))
         if clock.ended:
             self._adopt(self._begun(step))
@@ -140,8 +142,7 @@ class Agent:
 
     def _attach(self, learner: Learner) -> None:
         self._learner, self._layout = learner, learner.mdp._layout
-        self._slots: dict[tuple[int, int, int], int] = {}
-        self._outcomes: set[tuple[int, int, float]] = set()
+        self._slots: dict[tuple[int, int, int, float | None], int] = {}
         self._warned: set[str] = set()
 
     @property
@@ -165,32 +166,31 @@ class Agent:
         self._settled, self._pending, self._clock = progress, [], clock
         self._visits, self._policy = np.array(progress.history.visits), read_only(np.array(progress.policy))
 
-    def _slot(self, state: int, action: int, next_state: int) -> int:
-        """Where a transition that is new to this agent is counted, if it can be."""
+    def _vetted_slot(self, state: int, action: int, next_state: int, reward: float | None) -> int:
+        """Where an outcome that is new to this agent is counted, if it can be."""
         mdp = self._learner.mdp
         slot = int(mdp._possible_slots(*np.array([[state], [action], [next_state]]))[0])
         if slot < 0:
             raise TSMDPError(mdp._impossible(state, action, next_state))
-        if not mdp._outcomes("assured")[state, action, slot]:
+        if reward is not None or not mdp._outcomes("assured")[state, action, slot]:
             # Some parameter values rule it out. If earlier data rule out the rest, no later epoch could begin.
+            batch = jax.tree.map(np.zeros_like, self._settled.history)
+            batch.counts[state, action, slot] = 1
+            if reward is not None:
+                batch.rewards[state, action] = 1, reward, reward**2
             try:
-                nothing = jax.tree.map(np.zeros_like, self._settled.history)
-                self._begun(batch=nothing._replace(counts=mdp.counts(state, action, next_state)))
+                self._begun(batch=batch)
             except TSMDPError as error:
                 label = self._layout.transition_label(state, action, next_state)
-                raise TSMDPError(f"{label} was refused at {error}") from None
+                paying = "" if reward is None else f" with reward {reward:g}"
+                raise TSMDPError(f"{label}{paying} was refused at {error}") from None
         return slot
 
-    def _reward(self, seen: tuple[int, int, int], reward: Any) -> float:
+    def _reward(self, reward: Any) -> float:
         if not (isinstance(reward, numbers.Real) and abs(float(reward)) < 1e150):
             raise TSMDPError(f"this model learns from rewards, so observe needs a finite one, not {reward!r}")
-        if self._learner.mdp._program.reward_law == "bernoulli":
-            if reward not in (0, 1):
-                raise TSMDPError(f"the model expects a reward of 0 or 1, not {reward!r}")
-            if (outcome := (*seen[:2], float(reward))) not in self._outcomes:
-                # As for a transition: the earlier data may leave no parameter value that allows it.
-                self._begun((*seen[:2], self._slot(*seen), seen[2], float(reward)))
-                self._outcomes.add(outcome)
+        if self._learner.mdp._program.reward_law == "bernoulli" and reward not in (0, 1):
+            raise TSMDPError(f"the model expects a reward of 0 or 1, not {reward!r}")
         return float(reward)
 
     def _state(self, name: str, value: Any) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
+from tsmdp_ppl._base.compiler import jit
 from tsmdp_ppl._base.errors import Fault
 from tsmdp_ppl._base.flow import when
 from tsmdp_ppl._base.precision import seed_words
@@ -54,7 +55,7 @@ def compiled(learner: Learner, run: Run, world: World) -> Advance:
         if run.state.shape:
             function = jax.vmap(functools.partial(advance, learner, _STRETCH_IN_A_BATCH), (0, 0, None, None))
         arguments = (run, world, np.zeros(MAX_CHECKPOINTS, dtype=np.int64), np.int64(0))
-        learner._cache[name] = jax.jit(function).lower(*arguments).compile()
+        learner._cache[name] = jit(function).lower(*arguments).compile()
     return learner._cache[name]
 
 

@@ -42,7 +42,7 @@ def play_seeds(
     if size > 1:
         require_memory(size * held, f"a batch of {size:,} seeds", "use a smaller batch")
     # An accelerator runs one batch at a time, however many threads feed it.
-    threads = workers or (cores() if jax.default_backend() == "cpu" else 1)
+    threads = workers or (cores() if flow.on_cpu() else 1)
     with (
         progress_bar(len(jobs) * int(times[-1]), progress) as bar,
         concurrent.futures.ThreadPoolExecutor(threads) as pool,

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax import Array, lax
 
+from tsmdp_ppl._base.compiler import jit
 from tsmdp_ppl._base.precision import float64
 from tsmdp_ppl._drivers import progress as epochs
 from tsmdp_ppl._drivers.progress import Progress
@@ -30,9 +31,7 @@ def catch_up(
     batch = jax.tree.map(np.zeros_like, progress.history) if batch is None else batch
     arguments = (progress, table, np.int64(len(steps)), batch, np.bool_(begin))
     if "catch_up" not in learner._cache:
-        learner._cache["catch_up"] = (
-            jax.jit(functools.partial(_catch_up, learner)).lower(*arguments).compile()
-        )
+        learner._cache["catch_up"] = jit(functools.partial(_catch_up, learner)).lower(*arguments).compile()
     return jax.tree.map(np.asarray, learner._cache["catch_up"](*arguments))
 
 

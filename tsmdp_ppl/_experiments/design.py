@@ -14,7 +14,7 @@ from tsmdp_ppl._base.errors import TSMDPError, unknown
 from tsmdp_ppl._drivers.simulation import checked_seeds
 from tsmdp_ppl._experiments.names import named_family, named_learner, spec_label
 from tsmdp_ppl._learners.base import Learner
-from tsmdp_ppl._reports.comparison import FIXED_COLUMNS
+from tsmdp_ppl._reports.tables import FIXED_COLUMNS
 
 _ANY = object
 _EXPERIMENT = {"horizon": _ANY, "seeds": _ANY, "tasks": list, "learners": list}
@@ -23,9 +23,7 @@ _LEARNER = {"name": _ANY, "label": str, "options": Mapping}
 
 
 class Cell(NamedTuple):
-    labels: dict[
-        str, Any
-    ]  # the columns that its rows get: task, model, truth, learner and each varied option
+    labels: dict[str, Any]  # its rows' columns: task, model, truth, learner and each varied option
     learner: Learner
     truth: dict[str, Any] | None  # None for a draw from the prior
     horizon: int

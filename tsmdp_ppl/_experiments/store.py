@@ -14,7 +14,7 @@ from tsmdp_ppl._base.errors import TSMDPError, warn
 from tsmdp_ppl._base.files import replacing
 from tsmdp_ppl._experiments.design import Cell
 from tsmdp_ppl._model.identity import difference, fingerprint
-from tsmdp_ppl._reports.summary import tidy
+from tsmdp_ppl._reports.tables import tidy
 
 SWEEP_FORMAT = 1
 _MANIFEST = "sweep.json"

@@ -8,13 +8,15 @@ from typing import Any
 
 import pandas as pd
 
+from tsmdp_ppl._base import flow
 from tsmdp_ppl._base.checks import whole_number
 from tsmdp_ppl._base.errors import warn
 from tsmdp_ppl._drivers.seeds import cores, progress_bar
 from tsmdp_ppl._experiments import runners, store
 from tsmdp_ppl._experiments.design import expand
 
-_PIECE = 8  # seeds
+# In seeds. An accelerator runs a whole piece as one batch.
+_PIECE, _ACCELERATED_PIECE = 8, 512
 
 
 def sweep(
@@ -37,7 +39,8 @@ def sweep(
     """
     threads = cores() if workers is None else whole_number("workers", workers, low=1)
     cells, seeds = expand(experiment)
-    size, missing = _PIECE if scheduler else max(_PIECE, threads), store.prepare(Path(out), cells, seeds)
+    missing = store.prepare(Path(out), cells, seeds)
+    size = _PIECE if scheduler else max(_PIECE, threads) if flow.on_cpu() else _ACCELERATED_PIECE
     pieces = [
         (cell, todo[at : at + size])
         for cell, todo in zip(cells, missing, strict=True)
@@ -45,7 +48,7 @@ def sweep(
     ]
 
     finished = (
-        runners.on_cluster(pieces, scheduler) if scheduler and pieces else runners.locally(pieces, threads)
+        runners.on_cluster(pieces, scheduler) if scheduler and pieces else runners.locally(pieces, workers)
     )
     failures = []
     with (

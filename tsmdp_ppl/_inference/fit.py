@@ -75,7 +75,8 @@ class Posterior:
     def summary(self) -> pd.DataFrame:
         """Each parameter's mean, standard deviation and central 95% interval; for NUTS, ESS and R-hat too."""
         rows, weights = {}, self._draws.weights
-        for site, column in self._draws.values.items():
+        for site in self.mdp.sites:
+            column = self._draws.values[site]
             r_hat, ess = sampling.convergence(self.samples[site])
             for at in np.ndindex(column.shape[1:]):
                 entry = column[:, *at]

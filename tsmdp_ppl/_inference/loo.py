@@ -11,7 +11,7 @@ from tsmdp_ppl._inference.arviz_bridge import smoothed_log_weights
 MAX_FOLDS = 500
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Loo:
     """How well the model predicts each transition from all the others.
 
@@ -26,6 +26,9 @@ class Loo:
     se: float
     p: float
     pareto_k: float
+
+    def __repr__(self) -> str:
+        return f"Loo(elpd={self.elpd:.2f}, se={self.se:.2f}, p={self.p:.2f}, pareto_k={self.pareto_k:.2f})"
 
 
 def from_draws(log_chances: np.ndarray, repeats: np.ndarray) -> Loo:

@@ -8,6 +8,7 @@ import numpy as np
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from scipy.special import softmax
 
+from tsmdp_ppl._base.compiler import jit
 from tsmdp_ppl._base.errors import Fault, TSMDPError, warn
 from tsmdp_ppl._base.precision import seed_key, to_numpy
 from tsmdp_ppl._model.family import ParametricMDP
@@ -85,7 +86,7 @@ def convergence(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _chain(mdp: ParametricMDP, data: Any, draws: int, key: jax.Array) -> tuple[Any, Any, dict[str, Any]]:
     if "fit" not in mdp._cache:
         target = Target(mdp)
-        mdp._cache["fit"] = to_numpy(nuts.start_chain(target)), jax.jit(functools.partial(_block, target))
+        mdp._cache["fit"] = to_numpy(nuts.start_chain(target)), jit(functools.partial(_block, target))
     chain, block = mdp._cache["fit"]
     blocks = []
     for number in range(-(-draws // _BLOCK)):

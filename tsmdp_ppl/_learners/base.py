@@ -19,9 +19,7 @@ class History(NamedTuple):
 
     counts: Array  # [S, A, K], the paper's J
     visits: Array  # [S, A]
-    rewards: Array | None = (
-        None  # [S, A, 3] their count, sum and sum of squares, if the model learns from them
-    )
+    rewards: Array | None = None  # [S, A, 3] count, sum and sum of squares, if the model learns from them
 
 
 class Step(NamedTuple):
@@ -100,6 +98,21 @@ class Learner(abc.ABC):
         """The options, as outputs record them."""
         options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
         return options | {"epochs": repr(self._rule)}
+
+
+class PlanningLearner(Learner):
+    """A learner whose state counts its `unverified_plans`."""
+
+    _UNVERIFIED = (
+        "some policies could not be verified as optimal for their draw, whose chain mixes too slowly "
+        "(see unverified_plans); keep the prior away from such values"
+    )
+
+    def _health(self, state: Any) -> dict[str, Any]:
+        return {"unverified_plans": int(state.unverified_plans)}
+
+    def _concerns(self, health: Mapping[str, Any], epochs: int) -> list[str]:
+        return [self._UNVERIFIED] if health["unverified_plans"] else []
 
 
 def require_learner(caller: str, learner: object) -> None:

@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from tsmdp_ppl._base.flow import when
 from tsmdp_ppl._learners.base import History
-from tsmdp_ppl._learners.parametric import Enumeration, Nuts, ParametricLearner
+from tsmdp_ppl._learners.methods import Continuous, Enumeration, Method
+from tsmdp_ppl._learners.parametric import ParametricLearner
 from tsmdp_ppl._model.program import Point
 from tsmdp_ppl._posteriors import atlas as atlases
 from tsmdp_ppl._posteriors.patches import fit_patch
@@ -24,8 +24,8 @@ class CertaintyEquivalence(ParametricLearner):
     """
 
     @functools.cached_property
-    def _method(self) -> Enumeration | Nuts:
-        return _Likeliest(self.mdp) if self.mdp.is_finite else _Centre(self.mdp, sweeps=0)
+    def _method(self) -> Method:
+        return _Likeliest(self.mdp) if self.mdp.is_finite else _Centre(self.mdp)
 
 
 class _Likeliest(Enumeration):
@@ -33,25 +33,25 @@ class _Likeliest(Enumeration):
         return super()._choose(key, jnp.where(log_weights >= log_weights.max() - 1e-9, 0.0, -jnp.inf))
 
 
-class _Centre(Nuts):
-    """It keeps the sampler's atlas of modes, and runs no chain."""
+class _Centre(Continuous):
+    """It keeps an atlas of modes, as NUTS does, and runs no chain."""
 
-    def start(self) -> tuple[Any, Point]:
-        chain, point = super().start()
-        return chain.atlas, point
+    def start(self) -> tuple[atlases.Atlas, Point]:
+        atlas = atlases.empty_atlas(self._target)
+        return atlas, _first_centre(atlas)
 
-    def sample(self, atlas: Any, history: History, key: Array) -> tuple[Any, Point, Array]:
-        target, counts, known = (
-            self._target,
-            self._target.data(history.counts, history.rewards),
-            atlases.patch_at(atlas, jnp.array(0)),
-        )
+    def sample(self, kept: atlases.Atlas, history: History, key: Array) -> tuple[atlases.Atlas, Point, Array]:
+        target, counts = self._target, self._target.data(history.counts, history.rewards)
         atlas = when(
-            atlases.is_stale(target, atlas, counts),
-            lambda atlas: atlases.refit(target, atlas, Point(known.centre, known.discrete), counts, key)[0],
-            atlas,
+            atlases.is_stale(target, kept, counts),
+            lambda atlas: atlases.refit(target, atlas, _first_centre(atlas), counts, key)[0],
+            kept,
         )
         heaviest = atlases.patch_at(atlas, atlases.shares(target, atlas, counts).argmax())
         patch, _ = fit_patch(target, heaviest, counts)
         point = Point(patch.centre, patch.discrete)
         return atlas, point, self._fault(point, jnp.isfinite(patch.energy))
+
+
+def _first_centre(atlas: atlases.Atlas) -> Point:
+    return Point(atlas.patches.centre[0], atlas.patches.discrete[0])

@@ -13,7 +13,7 @@ from tsmdp_ppl._model.batch import map_members, scan_members
 from tsmdp_ppl._model.family import ParametricMDP
 from tsmdp_ppl._model.probe import tables
 from tsmdp_ppl._model.program import Member
-from tsmdp_ppl._planning.board import TOO_WIDE, Board, Plan, make_board
+from tsmdp_ppl._planning.board import TOO_WIDE, Board, make_board
 from tsmdp_ppl._planning.planner import first_guess, follow, plan
 
 
@@ -24,18 +24,6 @@ def family_board(mdp: ParametricMDP) -> Board:
         possible = mdp._finite.possible if mdp._grids else mdp._layout.allowed[..., None]
         mdp._cache["board"] = make_board(mdp._layout, possible)
     return mdp._cache["board"]
-
-
-def plan_member(mdp: ParametricMDP, member: Member, guess: Array | None = None) -> Plan:
-    return plan(family_board(mdp), *tables(mdp._layout, member), guess)
-
-
-def unverified_concern(count: int) -> list[str]:
-    message = (
-        "some policies could not be verified as optimal for their draw, whose chain mixes too slowly "
-        "(see unverified_plans); keep the prior away from such values"
-    )
-    return [message] if count else []
 
 
 class Plans(NamedTuple):

@@ -1,8 +1,7 @@
 """Posterior sampling with no structure (Osband, Russo and Van Roy, 2013)."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +9,8 @@ from jax import Array
 
 from tsmdp_ppl._base.checks import finite_number
 from tsmdp_ppl._base.draws import log_gammas
-from tsmdp_ppl._learners.base import History
+from tsmdp_ppl._learners.base import History, PlanningLearner
 from tsmdp_ppl._learners.epochs import EpochRule
-from tsmdp_ppl._learners.family_planning import unverified_concern
 from tsmdp_ppl._learners.told import ToldRewards
 from tsmdp_ppl._planning.board import make_board
 from tsmdp_ppl._planning.planner import plan
@@ -24,7 +22,7 @@ class _State(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class PSRL(ToldRewards):
+class PSRL(ToldRewards, PlanningLearner):
     """Each epoch, draw every row from its own Dirichlet posterior, and play the optimal policy for the draw.
 
     It is told the rewards and each row's possible successors, and nothing of how the rows are related.
@@ -58,9 +56,3 @@ class PSRL(ToldRewards):
 
     def _numbers_to_plan(self) -> int:
         return self._cache["board"].numbers_held
-
-    def _health(self, state: _State) -> dict[str, Any]:
-        return {"unverified_plans": int(state.unverified_plans)}
-
-    def _concerns(self, health: Mapping[str, Any], epochs: int) -> list[str]:
-        return unverified_concern(health["unverified_plans"])

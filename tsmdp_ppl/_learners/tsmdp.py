@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tsmdp_ppl._base.checks import whole_number
-from tsmdp_ppl._learners.parametric import Enumeration, Nuts, ParametricLearner
+from tsmdp_ppl._learners.methods import Enumeration, Nuts
+from tsmdp_ppl._learners.parametric import ParametricLearner
 from tsmdp_ppl._posteriors.choice import resolve_sampler
 from tsmdp_ppl._posteriors.health import concerns, summary
 
@@ -40,9 +41,8 @@ class TSMDP(ParametricLearner):
         return (summary(state.posterior) if isinstance(self._method, Nuts) else {}) | super()._health(state)
 
     def _concerns(self, health: Mapping[str, Any], epochs: int) -> list[str]:
-        return (concerns(health, epochs) if isinstance(self._method, Nuts) else []) + super()._concerns(
-            health, epochs
-        )
+        sampling = concerns(health, epochs) if isinstance(self._method, Nuts) else []
+        return sampling + super()._concerns(health, epochs)
 
     def _settings(self) -> dict[str, Any]:
         settings = super()._settings() | {"sampler": resolve_sampler(self.mdp, self.sampler)}

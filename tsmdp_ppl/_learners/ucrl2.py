@@ -1,7 +1,6 @@
 """UCRL2 (Jaksch, Ortner and Auer, 2010)."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jax import Array, lax
 
 from tsmdp_ppl._base.checks import finite_number
 from tsmdp_ppl._base.errors import TSMDPError
-from tsmdp_ppl._learners.base import History
+from tsmdp_ppl._learners.base import History, PlanningLearner
 from tsmdp_ppl._learners.epochs import EpochRule
 from tsmdp_ppl._learners.told import ToldRewards
 
@@ -25,7 +24,7 @@ class _State(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class UCRL2(ToldRewards):
+class UCRL2(ToldRewards, PlanningLearner):
     """Each epoch, play the optimal policy of the best MDP whose rows are all within reach of the counts.
 
     It is told the rewards and each row's possible successors, and nothing of how the rows are related.
@@ -39,6 +38,11 @@ class UCRL2(ToldRewards):
     epochs: str | int | EpochRule = "visits"
     delta: float = 0.05
     scale: float = 1.0
+
+    _UNVERIFIED = (
+        "extended value iteration did not converge (see unverified_plans); UCRL2 needs every state to be "
+        "reachable from every other"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,16 +82,6 @@ class UCRL2(ToldRewards):
         tied = action_values >= action_values.max(axis=1, keepdims=True) - 1e-9 * self._reward_range
         policy = jnp.where(tied, history.visits, time).argmin(axis=1)
         return _State(values, state.unverified_plans + (span >= tolerance)), policy
-
-    def _health(self, state: _State) -> dict[str, Any]:
-        return {"unverified_plans": int(state.unverified_plans)}
-
-    def _concerns(self, health: Mapping[str, Any], epochs: int) -> list[str]:
-        concern = (
-            "extended value iteration did not converge (see unverified_plans); UCRL2 needs every state to be "
-            "reachable from every other"
-        )
-        return [concern] if health["unverified_plans"] else []
 
 
 def optimistic_means(estimate: Array, movable: Array, values: Array, possible: Any) -> Array:

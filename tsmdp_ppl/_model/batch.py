@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from tsmdp_ppl._base import flow
+from tsmdp_ppl._base.compiler import jit
 from tsmdp_ppl._model.family import ParametricMDP
 
 T = TypeVar("T")
@@ -58,6 +59,6 @@ def scan_members(
             results = lax.scan(jax.vmap(one, axis_size=lanes), hints, columns, len(rounds))[1]
             return jax.tree.map(lambda part: part.reshape(rounds.size, *part.shape[2:])[:size], results)
 
-        mdp._cache["map", name] = jax.jit(batch, static_argnums=(2, 3))
+        mdp._cache["map", name] = jit(batch, static_argnums=(2, 3))
     lanes = min(size, flow.batch_size(max(numbers_each, _WORKING_COPIES * mdp.next_states.size)))
     return mdp._cache["map", name](dict(values), hint, size, max(lanes, 1))

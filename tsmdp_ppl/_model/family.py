@@ -1,6 +1,7 @@
 """`ParametricMDP`: the family of MDPs that a NumPyro model defines."""
 
 import functools
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tsmdp_ppl._base.checks import first, float_array
+from tsmdp_ppl._base.compiler import jit
 from tsmdp_ppl._base.errors import TSMDPError, unknown
 from tsmdp_ppl._base.layout import make_layout, require_kernel_memory
 from tsmdp_ppl._base.mdp import MDP, HasLayout
@@ -49,7 +51,7 @@ class ParametricMDP(HasLayout):
         self._program = program = Program(model)
         require_kernel_memory(program.shape)
         draws = prior_draws(program)
-        self._at_values = jax.jit(program.at_values)
+        self._at_values = jit(program.at_values)
         self._layout = make_layout(
             program.shape,
             self._at_values({site: column[0] for site, column in draws.items()}).next_states,
@@ -161,6 +163,27 @@ class ParametricMDP(HasLayout):
         size = f"{self.num_states} states, {self.num_actions} actions"
         return f"ParametricMDP({self.name}: {size}; parameters {sites}{grid})"
 
+    def __str__(self) -> str:
+        layout, (states, actions, slots) = self._layout, self._layout.shape
+        names = f" ({textwrap.shorten(', '.join(self.action_names), 60)})" if self.action_names else ""
+        kernel = "a dense kernel" if layout.dense else f"{slots} slots a row"
+        start = layout.state_label(self.start_state)
+        lines = [self.name, f"  {states:,} states, {actions:,} actions{names}, {kernel}; starts in {start}"]
+        for site in self._program.sites:
+            lines.append(f"  {site.name}{list(site.shape) or ''} ~ {site.support}")
+        if not self.allowed.all():
+            lines.append(f"  {np.sum(~self.allowed):,} of {self.allowed.size:,} rows are masked")
+        if self.policies is not None:
+            lines.append(f"  restricted to {len(self.policies):,} policies")
+        if self._program.reward_law:
+            lines.append(f"  learns from {self._program.reward_law} rewards")
+        grid = f"on a grid of {len(self._finite.log_prior):,} points" if self._grids else "finite"
+        return "\n".join([*lines, f"  {grid}: sampled exactly" if self.is_finite else "  sampled by NUTS"])
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """What a notebook shows."""
+        printer.text(str(self))
+
     def _check_names(self, values: Mapping[str, Any]) -> None:
         for name in values:
             if name not in self.sites:
@@ -237,7 +260,7 @@ class ParametricMDP(HasLayout):
                 "observed site; give one with mdp.at(...)"
             )
         if "draw" not in self._cache:
-            self._cache["draw"] = jax.jit(self._program.draw)
+            self._cache["draw"] = jit(self._program.draw)
         return self.at(**to_numpy(self._cache["draw"](key)[0]))
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tsmdp_ppl._base.compiler import jit
 from tsmdp_ppl._base.errors import TSMDPError
 from tsmdp_ppl._base.layout import ROW_TOLERANCE, Layout
 from tsmdp_ppl._base.mdp import describe
@@ -55,7 +56,7 @@ def in_support(member: Member) -> Array:
 
 def prior_draws(program: Program, size: int = PRIOR_PROBES, seed: int = 0) -> dict[str, np.ndarray]:
     keys = jax.random.split(seed_key(seed), size)
-    return to_numpy(jax.jit(lambda keys: lax.map(lambda key: program.draw(key)[0], keys))(keys))
+    return to_numpy(jit(lambda keys: lax.map(lambda key: program.draw(key)[0], keys))(keys))
 
 
 def probe(
@@ -74,7 +75,7 @@ def probe(
         return slots, (log_prior, member.supported, member.bounds, *faults)
 
     nowhere = jnp.zeros(layout.shape, dtype=bool)
-    scan = jax.jit(lambda values: lax.scan(visit, (nowhere, ~nowhere), values, length=size))
+    scan = jit(lambda values: lax.scan(visit, (nowhere, ~nowhere), values, length=size))
     slots, (log_prior, supported, bounds, invalid, moved) = to_numpy(scan(values))
     if moved.any():
         raise TSMDPError(

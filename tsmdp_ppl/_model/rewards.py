@@ -37,9 +37,9 @@ class Rewards(dist.Distribution):
     def parts(self) -> tuple[Array, Array | None]:
         """The mean `[S, A]`, and the standard deviation of a `Normal`."""
         mean = jnp.broadcast_to(self.law.mean, self.law.batch_shape) * 1.0
-        return mean, jnp.broadcast_to(self.law.scale, mean.shape) * 1.0 if isinstance(
-            self.law, dist.Normal
-        ) else None
+        if not isinstance(self.law, dist.Normal):
+            return mean, None
+        return mean, jnp.broadcast_to(self.law.scale, mean.shape) * 1.0
 
     def log_prob(self, value: ArrayLike) -> Array:
         return reward_log_likelihood(*self.parts(), jnp.asarray(value)).sum(axis=(-2, -1))

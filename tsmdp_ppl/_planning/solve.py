@@ -2,18 +2,16 @@
 
 import dataclasses
 
-import jax
 import numpy as np
 
 from tsmdp_ppl._base.checks import first
+from tsmdp_ppl._base.compiler import jit
 from tsmdp_ppl._base.errors import TSMDPError
 from tsmdp_ppl._base.layout import Layout
 from tsmdp_ppl._base.mdp import MDP
 from tsmdp_ppl._base.precision import float64, to_numpy
 from tsmdp_ppl._planning.board import TOO_WIDE, make_board
 from tsmdp_ppl._planning.planner import plan
-
-_plan = jax.jit(plan)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +46,7 @@ def solve(mdp: MDP) -> Solution:
         raise TSMDPError(f"solve needs an MDP, such as family.at(...), not a {type(mdp).__name__}")
     layout, probs = _without_zeros(mdp)
     board = make_board(layout, probs > 0)
-    result = to_numpy(_plan(board, probs, mdp.rewards))
+    result = to_numpy(jit(plan)(board, probs, mdp.rewards))
     gains, bias, unverified = np.asarray(result.gains), np.asarray(result.bias), np.asarray(result.unverified)
     if unverified.any() and board.fronts is None:
         raise TSMDPError(f"no policy could be verified as optimal: {TOO_WIDE}")

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tsmdp_ppl._base.compiler import jit
 from tsmdp_ppl._model.family import ParametricMDP
 from tsmdp_ppl._model.probe import chances, in_support
 from tsmdp_ppl._model.program import Member, Point
@@ -26,7 +27,7 @@ class Target:
         states, actions, self._slots = self._layout.shape
         self.shape = (states, actions, self._slots + 3 * bool(self._program.reward_law))
         self.bounds = mdp._bounds
-        self.values = mdp._cache.setdefault("values", jax.jit(lambda point: self.member(point).values))
+        self.values = mdp._cache.setdefault("values", jit(lambda point: self.member(point).values))
 
     def member(self, point: Point) -> Member:
         return self._program.at_point(Point(point.free[: self._program.free_size], point.discrete))

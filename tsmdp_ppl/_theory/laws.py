@@ -3,7 +3,6 @@
 import dataclasses
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -11,13 +10,13 @@ from scipy.sparse import csgraph
 from scipy.special import log_softmax
 
 from tsmdp_ppl._base.chains import evaluate, stationary
+from tsmdp_ppl._base.compiler import jit
 from tsmdp_ppl._base.errors import TSMDPError
 from tsmdp_ppl._base.mdp import MDP
 from tsmdp_ppl._base.precision import to_numpy
 from tsmdp_ppl._planning.board import Board, make_board
 from tsmdp_ppl._planning.planner import plan
 
-_stationary, _evaluate = jax.jit(stationary), jax.jit(evaluate)
 _DIAMETER_WORK = 2e8  # states^2 x lanes^2; it takes one plan for each target state
 
 
@@ -39,7 +38,7 @@ def _law(truth: MDP, board: Board, policy: np.ndarray) -> tuple[np.ndarray, np.n
     count, component = csgraph.connected_components(graph, connection="strong")
     sources, targets = (component[ends] for ends in graph.nonzero())
     closed = np.setdiff1d(np.arange(count), sources[sources != targets])
-    log_mass, label = map(np.array, _stationary(board.fronts, truth.probs, policy))
+    log_mass, label = map(np.array, jit(stationary)(board.fronts, truth.probs, policy))
     if len(np.unique(label[np.isfinite(log_mass)])) != len(closed):
         raise TSMDPError(
             "a set of states is left with a chance under 1e-300, so its stationary law is out of reach"
@@ -54,7 +53,7 @@ def _law(truth: MDP, board: Board, policy: np.ndarray) -> tuple[np.ndarray, np.n
         if len(entered) > 1:
             # The chance of ending in a class is the gain of a reward for being in it.
             inside = np.broadcast_to(members[:, None] * 1.0, truth.rewards.shape)
-            gains = _evaluate(board.fronts, board.next_states, truth.probs, inside, policy).gains
+            gains = jit(evaluate)(board.fronts, board.next_states, truth.probs, inside, policy).gains
             chance = max(float(gains[truth.start_state]), 1e-300)
         log_share[members] = within[members] + np.log(chance)
     return log_share, -within
@@ -67,11 +66,10 @@ def diameter(truth: MDP) -> float | None:
     board = make_board(dataclasses.replace(truth._layout, policies=None), truth.probs > 0)
     if board.fronts is None or (truth.num_states * len(board.fronts.lanes)) ** 2 > _DIAMETER_WORK:
         return None
-    longest, unverified = to_numpy(_slowest_arrivals(board, truth.probs))
+    longest, unverified = to_numpy(jit(_slowest_arrivals)(board, truth.probs))
     return None if unverified.any() else float(longest.max())
 
 
-@jax.jit
 def _slowest_arrivals(board: Board, probs: Array) -> tuple[Array, Array]:
     def to(target: Array) -> tuple[Array, Array]:
         # Stop at the target, and pay 1 a step until then: the bias is minus the time taken.
