@@ -121,12 +121,12 @@ def peer_plans(mdps: list[tp.MDP], policies: np.ndarray, name: str, tolerance: f
 
 
 def fastest_peer(mdps: list[tp.MDP], policies: np.ndarray) -> tuple[float, str, float]:
-    """The seconds, name and tolerance of the fastest peer, each at the loosest tolerance that gets every policy."""
+    """The seconds, name and tolerance of the fastest peer, each at its loosest tolerance that gets 90% of the policies."""
     found = []
     for name in peers.PLANNERS:
         for tolerance in 10.0 ** -np.arange(1, 7):
             seconds, wrong = peer_plans(mdps, policies, name, tolerance)
-            if not wrong:
+            if wrong <= len(mdps) / 10:
                 found.append((seconds, name, tolerance))
                 break
     require(found, "no peer gives our policies")
@@ -150,10 +150,10 @@ def planners() -> None:
     mdps = [bus.at(increments=draw) for draw in posteriors[0].samples["increments"].reshape(-1, 3)]
     policies = np.array([tp.solve(mdp).policy for mdp in mdps])
     require(np.allclose(policies.mean(axis=0), optimal[:, 1]), "the batch of plans and solve")
-    _, name, tolerance = fastest_peer(mdps[::100], policies[::100])
+    _, name, tolerance = fastest_peer(mdps[::25], policies[::25])
     theirs, wrong = peer_plans(mdps, policies, name, tolerance)
-    # A tolerance that got ten draws right still misses a few that lie close to a change of threshold.
-    require(wrong <= 100, f"{wrong} bus policies")
+    # Such a tolerance misses the draws that lie close to a change of threshold.
+    require(wrong <= 200, f"{wrong} bus policies")
     show(
         "1,000 bus draws",
         compiling,

@@ -40,28 +40,29 @@ def log_gammas(key: Array, shapes: Array, *, any_under_one: bool) -> Array:
 
     In logs, since a draw with a small shape underflows. `jax.random.loggamma` draws one entry at a time.
     """
-    rounds_key, boost_key = jax.random.split(key)
-    level = jnp.where(shapes < 1, shapes + 1, shapes).ravel() - 1 / 3
+    rounds_key, exponential_key, boost_key = jax.random.split(key, 3)
+    levels = jnp.where(shapes < 1, shapes + 1, shapes).ravel() - 1 / 3
+    room = min(shapes.size, max(128, shapes.size // 8))
 
-    def candidates(key: Array, level: Array) -> Array:
-        """A draw for each level, or NaN for the few, under 5%, that are rejected."""
-        normal_key, uniform_key = jax.random.split(key)
-        normal = jax.random.normal(normal_key, level.shape)
+    def fill_some(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Try once for the first few entries that are still NaN. Under 5% of tries are rejected."""
+        drawn, number = carry
+        (missing,) = jnp.nonzero(jnp.isnan(drawn), size=room, fill_value=len(drawn))
+        normal_key, uniform_key = jax.random.split(jax.random.fold_in(rounds_key, number))
+        level, normal = levels[missing], jax.random.normal(normal_key, (room,))
         step = normal / jnp.sqrt(9 * level)
         log_cube = 3 * jnp.log1p(jnp.maximum(step, -1))
         log_ratio = normal**2 / 2 + level * (log_cube - step * (3 + step * (3 + step)))
-        accepted = jax.random.uniform(uniform_key, level.shape) < jnp.exp(log_ratio)
-        return jnp.where(accepted, log_cube, jnp.nan)
+        accepted = jax.random.uniform(uniform_key, (room,)) < jnp.exp(log_ratio)
+        found = jnp.where(accepted, jnp.log(level) + log_cube, jnp.nan)
+        return drawn.at[missing].set(found, mode="drop"), number + 1
 
-    def retry(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        drawn, number = carry
-        (missing,) = jnp.nonzero(jnp.isnan(drawn), size=len(drawn) // 16 + 4, fill_value=len(drawn))
-        again = candidates(jax.random.fold_in(rounds_key, number), level[missing])
-        return drawn.at[missing].set(again, mode="drop"), number + 1
-
-    first = (candidates(jax.random.fold_in(rounds_key, 0), level), jnp.array(1))
-    drawn, _ = lax.while_loop(lambda carry: jnp.isnan(carry[0]).any(), retry, first)
-    result = (drawn + jnp.log(level)).reshape(shapes.shape)
+    # Under a flat prior most shapes are 1, and those draws are simply exponential.
+    first = jnp.where(shapes == 1, jnp.log(jax.random.exponential(exponential_key, shapes.shape)), jnp.nan)
+    drawn, _ = lax.while_loop(
+        lambda carry: jnp.isnan(carry[0]).any(), fill_some, (first.ravel(), jnp.array(0))
+    )
+    result = drawn.reshape(shapes.shape)
     if any_under_one:
         # Gamma(a) is Gamma(a + 1) times a uniform number to the power 1 / a.
         result -= (shapes < 1) * jax.random.exponential(boost_key, shapes.shape) / shapes

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import os
 import sys
 import warnings
@@ -69,7 +70,10 @@ def console() -> NoReturn:
             cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tsmdp_ppl"
             cache.mkdir(mode=0o700, parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(cache))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # Tracing makes many objects, and each full collection would walk through all that has been imported.
+    gc.freeze()
+    gc.set_threshold(100_000)
     sys.exit(main())
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import stats
+from scipy.special import stdtrit
 
 from tsmdp_ppl._reports.tables import CURVE_LABELS
 
@@ -29,7 +29,7 @@ def standard_error(values: np.ndarray) -> np.ndarray:
 
 def mean_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean over the first axis, and half the width of its 95% Student t interval."""
-    return values.mean(axis=0), stats.t.ppf(0.975, max(len(values) - 1, 1)) * standard_error(values)
+    return values.mean(axis=0), stdtrit(max(len(values) - 1, 1), 0.975) * standard_error(values)
 
 
 def summarize(run: xr.Dataset) -> dict[str, Any]:
