@@ -3,13 +3,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo notebooks test test-manual lint
 
 demo: $(VENV)/installed
 	$(BIN)/tsmdp run queue --truth theta=0.4 --horizon 100000 --seeds 20 --out runs/queue --overwrite
 
+notebooks: $(VENV)/installed-notebooks
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter lab notebooks
+
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+
+test-manual: $(VENV)/installed-dev
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m manual
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -21,6 +27,6 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/installed-dev: $(VENV)/installed
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+$(VENV)/installed-dev $(VENV)/installed-notebooks: $(VENV)/installed-%: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

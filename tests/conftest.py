@@ -1,7 +1,9 @@
 """Models that many tests share, so that each is compiled once."""
 
 import contextlib
+import gc
 import os
+import tempfile
 
 import jax
 import matplotlib
@@ -16,6 +18,29 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Most of the time goes on compiling, so the workers and their subprocesses share a cache for this run."""
+    # Tracing makes millions of objects, and the workers leave no core idle for compiling in parallel.
+    gc.set_threshold(100_000)
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="compiled")
+        config.add_cleanup(folder.cleanup)
+        for name, value in {
+            "compilation_cache_dir": folder.name,
+            "persistent_cache_min_compile_time_secs": 0,
+        }.items():
+            os.environ[f"JAX_{name.upper()}"] = str(value)
+            jax.config.update(f"jax_{name}", value)
+
+
+@pytest.fixture
+def users_cache(monkeypatch):
+    """Subprocesses get the settings that a user's would."""
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.delenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", raising=False)
 
 
 @pytest.fixture(scope="session", autouse=True)

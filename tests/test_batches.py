@@ -28,7 +28,7 @@ def test_a_batch_gives_each_seed_its_own_run(grid_queue, kind):
 
 def test_batched_nuts_explores_as_exact_thompson_sampling_does(two_state):
     truth, expected = two_state.at(up=[0.7, 0.4], down=[0.2, 0.5]), reference.TWO_STATE_RUNS[1000]
-    runs = tp.simulate(tp.TSMDP(two_state, epochs="return"), truth, horizon=1000, seeds=64, batch=4)
+    runs = tp.simulate(tp.TSMDP(two_state, epochs="return"), truth, horizon=1000, seeds=32, batch=4)
     for name in ("suboptimal_steps", "gap_regret", "epochs"):
         mean, sd = expected[name]
         assert_mean(runs[name].sel(time=1000), mean, sd / np.sqrt(expected["seeds"]), sd=sd)

@@ -59,3 +59,12 @@ def test_tabular():
     rows = np.tile([[0.7, 0.2, 0.1], [0.2, 0.2, 0.6]], (3, 1, 1))
     np.testing.assert_allclose(mdp.at(rows=rows).probs, rows)
     assert_learns(mdp, mdp.at(rows=rows))
+
+
+def test_a_family_prints_its_shape_priors_and_sampler(queue, grid_queue):
+    assert str(grid_queue).splitlines()[1:] == [
+        "  51 states, 2 actions (slow, fast), 3 slots a row; starts in state 0",
+        "  theta ~ Uniform, from 0.05 to 0.95",
+        "  on a grid of 91 points: sampled exactly",
+    ]
+    assert str(queue).endswith("sampled by NUTS")

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -125,7 +126,7 @@ def test_bad_input_is_one_line_and_status_2(tsmdp, line, message):
     assert (printed.out, printed.err.count("\n")) == ("", 1)
 
 
-def test_the_installed_command_warns_in_one_line_and_keeps_json_clean(tmp_path):
+def test_the_installed_command_warns_in_one_line_and_keeps_json_clean(tmp_path, users_cache):
     line = f"{RUN} --epochs return --seeds 20 --json".split()
     done = subprocess.run(
         [Path(sys.executable).with_name("tsmdp"), *line], cwd=tmp_path, capture_output=True, text=True
@@ -134,6 +135,7 @@ def test_the_installed_command_warns_in_one_line_and_keeps_json_clean(tmp_path):
     assert done.stderr.startswith("tsmdp: warning: in ")
     assert done.stderr.count("\n") == 1
     assert json.loads(done.stdout)["learners"][0]["epochs"] == "return"
+    assert any(Path(os.environ["XDG_CACHE_HOME"], "tsmdp_ppl").glob("*advance*"))
 
 
 def test_fit_reports_parameters_decisions_and_the_check(tsmdp):

@@ -200,3 +200,23 @@ def test_rewards_that_depend_on_the_parameters_must_be_told():
 def test_bad_options_are_refused(grid, kind, options, message):
     with pytest.raises(tp.TSMDPError, match=message):
         kind(grid, **options)
+
+
+def test_runs_are_compared_as_a_list_or_by_name(grid):
+    truth = grid.at(**TRUTH)
+    first, second, longer = (
+        tp.simulate(learner, truth, horizon=horizon, seeds=5)
+        for learner, horizon in [(tp.TSMDP(grid), 100), (tp.UCRL2(grid), 100), (tp.UCRL2(grid), 200)]
+    )
+    table = tp.compare([first, second])
+    assert table["learner"].tolist() == ["TSMDP (guarded)", "UCRL2 (visits)"]
+    assert table["difference"][1] == pytest.approx((second.gap_regret - first.gap_regret)[:, -1].mean())
+    named = tp.compare({"a": second, "b": longer.sel(time=slice(100))})
+    assert (named["learner"].tolist(), named["difference"].tolist()) == (["a", "b"], [0, 0])
+    for results, message in [
+        ([first, first], "name them"),
+        ([first, longer], "different times"),
+        ([], "must come"),
+    ]:
+        with pytest.raises(tp.TSMDPError, match=message):
+            tp.compare(results)

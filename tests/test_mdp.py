@@ -71,9 +71,11 @@ def test_an_mdp_keeps_its_own_copy():
         mdp.probs[0] = 0
 
 
-def test_planning_too_wide_for_memory_states_the_limit(monkeypatch):
+def test_elimination_too_wide_for_memory_states_the_limit(monkeypatch):
     successors = np.random.default_rng(0).integers(3000, size=(3000, 1, 4))
-    mdp = tp.MDP(np.full((3000, 1, 4), 0.25), np.zeros((3000, 1)), next_states=successors)
+    mdp = tp.MDP(
+        np.full((3000, 1, 4), 0.25), np.zeros((3000, 1)), next_states=successors, policies=[[0] * 3000]
+    )
     monkeypatch.setenv("TSMDP_MEMORY_LIMIT_GIB", "0.1")
     with pytest.raises(tp.TSMDPError, match="planning over 3,000 states.*the limit is 0.1 GiB"):
         tp.solve(mdp)

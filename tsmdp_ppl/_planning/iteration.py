@@ -57,7 +57,7 @@ def iterate(board: Board, probs: Array, rewards: Array, guess: Array) -> Plan:
 
     first = (guess, jnp.zeros(len(guess)), jnp.array(False), jnp.array(0), jnp.array(0))
     policy, values, settled, _, _ = lax.while_loop(
-        lambda carry: ~carry[2] & (carry[3] < _MAX_RESCUES) & (carry[4] < _MAX_ROUNDS), improve, first
+        lambda carry: ~carry[2] & (carry[3] < _patience(board)) & (carry[4] < _MAX_ROUNDS), improve, first
     )
     worth = action_values(board, probs, rewards, values)
     tied, gain = _tied(worth, rewards[rows, policy]), worth[rows, policy].mean()
@@ -65,6 +65,14 @@ def iterate(board: Board, probs: Array, rewards: Array, guess: Array) -> Plan:
     return Plan(
         tied.argmax(axis=1), jnp.full(len(rows), gain), values, gaps, tied, jnp.full(len(rows), ~settled)
     )
+
+
+def _patience(board: Board) -> int:
+    """How many rescues to try: about as many as cost the same as the elimination that would follow."""
+    if board.fronts is None:
+        return _MAX_RESCUES
+    affordable = len(board.fronts.lanes) ** 2 // (board.next_states.shape[2] * _RESCUE_SWEEPS)
+    return max(1, min(affordable, _MAX_RESCUES))
 
 
 def _tied(worth: Array, own_rewards: Array) -> Array:
