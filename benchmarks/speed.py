@@ -121,7 +121,7 @@ def peer_plans(mdps: list[tp.MDP], policies: np.ndarray, name: str, tolerance: f
 
 
 def fastest_peer(mdps: list[tp.MDP], policies: np.ndarray) -> tuple[float, str, float]:
-    """The seconds, name and tolerance of the fastest peer, each at its loosest tolerance that gets 90% of the policies."""
+    """The fastest peer's seconds, name and tolerance. Each gets the loosest at which 90% of its policies agree."""
     found = []
     for name in peers.PLANNERS:
         for tolerance in 10.0 ** -np.arange(1, 7):

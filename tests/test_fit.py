@@ -95,6 +95,17 @@ def test_no_counts_give_the_prior_and_still_export(row):
     assert posterior.check().passed
 
 
+def test_a_higher_target_shortens_the_steps(row):
+    usual, careful = (
+        tp.fit(row, row_counts(3, 0, 7), **options).to_arviz()
+        for options in ({}, {"target_accept_prob": 0.99})
+    )
+    assert (
+        careful.sample_stats["acceptance_rate"].mean() > 0.95 > usual.sample_stats["acceptance_rate"].mean()
+    )
+    assert_chain_mean(careful.posterior["theta"].values.ravel(), 4 / 12)
+
+
 def test_a_fit_repeats_with_its_seed(row):
     first, again, other = (
         tp.fit(row, row_counts(3, 0, 7), draws=300, chains=2, seed=seed) for seed in (1, 1, 2)
@@ -203,6 +214,8 @@ def test_the_decision_plots_show_the_posteriors_numbers(rust):
         (lambda mdp: tp.fit(mdp.on_grid(theta=[0, 1]), row_counts(3, 0, 1)), "no parameter value"),
         (lambda mdp: tp.fit(mdp, row_counts(3, 0, 1)).expected_loss([0]), r"shape \[3\]"),
         (lambda mdp: tp.fit(mdp, row_counts(3, 0, 1)).check(level=1e-9), "with 4000 draws"),
+        (lambda mdp: tp.fit(mdp, "log.csv"), "tp.read_log"),
+        (lambda mdp: tp.TSMDP(mdp, target_accept_prob=1), "target_accept_prob must be under 1"),
         (lambda mdp: tp.fit(mdp.model, None), "wrap the model"),
     ],
 )

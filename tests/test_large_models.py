@@ -88,6 +88,18 @@ def test_a_wide_multichain_mdp_falls_back_on_elimination_or_is_refused(monkeypat
         tp.solve(mdp)
 
 
+def test_a_huge_penalty_that_is_never_paid_does_not_blur_a_wide_graphs_actions():
+    rng = np.random.default_rng(0)
+    successors, rewards = rng.integers(1, 1000, (1000, 2, 3)), rng.random((1000, 2))
+    mild, harsh = (
+        tp.MDP(np.full((1000, 2, 3), 1 / 3), np.r_[[[penalty] * 2], rewards[1:]], next_states=successors)
+        for penalty in (0, -1e8)
+    )
+    gain, gaps = sparse_values(mild, tp.solve(harsh).policy)
+    assert gaps[1:].min() > -1e-6
+    assert tp.solve(harsh).gain == pytest.approx(gain, abs=1e-8)
+
+
 def test_a_hundred_thousand_states_need_no_square_table():
     """Far from the end of the queue, its length changes nothing."""
     solution = tp.solve(models.queue(99_999).at(theta=0.4))

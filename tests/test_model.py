@@ -303,3 +303,13 @@ def test_the_samplers_density_is_numpyros_own_for_any_prior(prior):
         expected = jax.jit(lambda: potential_energy(model, (counts,), {}, by_site))()
         found = jax.jit(target.potential)(free, jnp.zeros(0, dtype=int), counts)
         assert float(found) == pytest.approx(float(expected), rel=1e-12)
+
+
+def test_a_model_is_named_after_its_factory():
+    def coin():
+        def model(J=None):
+            two_coins(J)
+
+        return tp.ParametricMDP(model)
+
+    assert (coin().name, tp.ParametricMDP(two_coins).name) == ("coin", "two_coins")

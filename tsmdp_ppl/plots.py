@@ -158,9 +158,9 @@ def constants(analysis: Analysis, *, ax: "Axes | None" = None) -> "Axes":
     ax, (low, high) = _axes(ax), analysis.theorem1_interval
     bounds = {
         "lower\nbound": analysis.lower_bound_steps,
-        "Theorem 1": high,
+        "Theorem\n1": high,
         "decoupled": analysis.decoupled_constant,
-        "Theorem 5": analysis.theorem5_bound,
+        "Theorem\n5": analysis.theorem5_bound,
     }
     bars = ax.bar(list(bounds), np.nan_to_num(list(bounds.values()), posinf=0))
     ax.bar_label(bars, [f"{value:.4g}" for value in bounds.values()])

@@ -36,6 +36,13 @@ def finite_number(name: str, value: Any, *, positive: bool = False) -> float:
     return float(value)
 
 
+def chance(name: str, value: Any) -> float:
+    """`value` as a float strictly between 0 and 1."""
+    if finite_number(name, value, positive=True) >= 1:
+        raise TSMDPError(f"{name} must be under 1, not {value}")
+    return float(value)
+
+
 def float_array(name: str, value: Any) -> np.ndarray:
     """A float64 copy of `value`."""
     try:

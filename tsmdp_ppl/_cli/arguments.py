@@ -12,6 +12,8 @@ from tsmdp_ppl._base.errors import TSMDPError
 from tsmdp_ppl._base.mdp import MDP
 from tsmdp_ppl._experiments.names import named_family
 from tsmdp_ppl._model.family import ParametricMDP
+from tsmdp_ppl._posteriors.choice import SAMPLERS
+from tsmdp_ppl._posteriors.target import ACCEPTANCE
 
 
 def add_model(parser: argparse.ArgumentParser, *, grid: bool = True) -> None:
@@ -30,6 +32,17 @@ def add_settings(parser: argparse.ArgumentParser, flag: str, metavar: str, help:
 
 def add_truth(parser: argparse.ArgumentParser, otherwise: str = "") -> None:
     add_settings(parser, "--truth", "SITE=VALUE", f"a site's true value, as in up=0.7,0.4{otherwise}")
+
+
+def add_sampler(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--sampler", default="auto", choices=SAMPLERS, help="(default: exact if finite)")
+    about = f"NUTS's; raise it against divergences (default: {ACCEPTANCE})"
+    parser.add_argument("--target-accept-prob", type=float, default=ACCEPTANCE, metavar="P", help=about)
+
+
+def sampler(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keyword arguments that `add_sampler`'s flags stand for."""
+    return {"sampler": arguments.sampler, "target_accept_prob": arguments.target_accept_prob}
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,6 @@ from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import output
 from tsmdp_ppl._inference.fit import Posterior, fit
 from tsmdp_ppl._logs.reader import read_log
-from tsmdp_ppl._posteriors.choice import SAMPLERS
 
 _FILES = ("posterior.nc", "decisions.png")
 
@@ -25,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--draws", type=shared.number, default=1000, help="for each chain (default: 1000)")
     parser.add_argument("--chains", type=shared.number, default=4, help="(default: 4)")
     parser.add_argument("--seed", type=shared.number, default=0, help="(default: 0)")
-    parser.add_argument("--sampler", default="auto", choices=SAMPLERS, help="(default: exact if finite)")
+    shared.add_sampler(parser)
     output.add_out(parser, _FILES)
     shared.add_json(parser)
 
@@ -37,14 +36,11 @@ def execute(arguments: argparse.Namespace) -> None:
     counts = read_log(
         arguments.log, mdp, columns=columns, labels=arguments.labels, encoding=arguments.encoding
     )
-    options = {name: getattr(arguments, name) for name in ("draws", "chains", "seed", "sampler")}
-    posterior = fit(mdp, counts, **options)
+    options = {name: getattr(arguments, name) for name in ("draws", "chains", "seed")}
+    posterior = fit(mdp, counts, **options, **shared.sampler(arguments))
 
-    check, gains, (policy, chance) = (
-        posterior.check(),
-        posterior.optimal_gains(),
-        posterior.likeliest_policy(),
-    )
+    check, gains = posterior.check(), posterior.optimal_gains()
+    policy, chance = posterior.likeliest_policy()
     loss, (low, high) = posterior.expected_loss(policy), np.quantile(gains, [0.025, 0.975])
     if arguments.json:
         results = {

@@ -15,7 +15,6 @@ from tsmdp_ppl._experiments.names import LEARNERS, named_learner
 from tsmdp_ppl._learners.base import Learner
 from tsmdp_ppl._learners.epochs import NAMED_RULES
 from tsmdp_ppl._model.family import ParametricMDP
-from tsmdp_ppl._posteriors.choice import SAMPLERS
 from tsmdp_ppl._reports.summary import summarize
 from tsmdp_ppl._reports.tables import CURVE_LABELS, combined, tidy, write_csv
 
@@ -34,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--epochs", help=f"{', '.join(NAMED_RULES)} or a number of steps (default: each learner's own)"
     )
-    parser.add_argument("--sampler", default="auto", choices=SAMPLERS, help="(default: exact if finite)")
+    shared.add_sampler(parser)
     parser.add_argument("--workers", type=shared.number, help="threads (default: one for each core)")
     parser.add_argument("--batch", type=shared.number, help="seeds under one vmap (default: 1 on the CPU)")
     output.add_out(parser, _FILES)
@@ -82,9 +81,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
 def _learner(name: str, mdp: ParametricMDP, truth: MDP | None, arguments: argparse.Namespace) -> Learner:
     options = {} if arguments.epochs is None else {"epochs": arguments.epochs}
-    return named_learner(
-        name, mdp, truth, options | ({"sampler": arguments.sampler} if name == "tsmdp" else {})
-    )
+    return named_learner(name, mdp, truth, options | (shared.sampler(arguments) if name == "tsmdp" else {}))
 
 
 def _print_summary(summary: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from tsmdp_ppl._base.checks import read_only, require_memory, whole_number
+from tsmdp_ppl._base.checks import chance, read_only, require_memory, whole_number
 from tsmdp_ppl._base.errors import TSMDPError, warn
 from tsmdp_ppl._base.precision import float64, to_numpy
 from tsmdp_ppl._inference import arviz_bridge, export, loo, sampling
@@ -17,6 +17,7 @@ from tsmdp_ppl._inference.predictive import observed_log_chances, row_probs
 from tsmdp_ppl._learners.family_planning import finite_plans, plan_all, policy_gains
 from tsmdp_ppl._model.family import ParametricMDP, require_family
 from tsmdp_ppl._posteriors.choice import resolve_sampler
+from tsmdp_ppl._posteriors.target import ACCEPTANCE
 
 
 @float64
@@ -29,25 +30,26 @@ def fit(
     chains: int = 4,
     seed: int = 0,
     sampler: str = "auto",
+    target_accept_prob: float = ACCEPTANCE,
 ) -> "Posterior":
     """The posterior given the counts `J`, from `read_log`, `mdp.counts` or one seed of `simulate`.
 
     Args:
         rewards: the statistics R, if the model learns from rewards.
         draws: for each chain, after warm-up.
-        sampler: as for `TSMDP`. A finite family's draws are independent, and its summaries are exact.
+        sampler, target_accept_prob: as for `TSMDP`. A finite family's draws are independent, and its
+            summaries are exact.
     """
     require_family("fit", mdp)
     method, counts = resolve_sampler(mdp, sampler), mdp._checked_counts(J)
     draws, chains = whole_number("draws", draws, low=1), whole_number("chains", chains, low=1)
-    seed = whole_number("seed", seed)
+    seed, acceptance = whole_number("seed", seed), chance("target_accept_prob", target_accept_prob)
     entries = sum(np.prod(shape) for shape in mdp.sites.values())
     require_memory(4.0 * draws * chains * (entries + 8), f"{draws * chains:,} draws", "take fewer")
-    sample = sampling.enumerated if method == "exact" else sampling.sampled
     statistics = mdp._checked_rewards(rewards)
-    return Posterior(
-        mdp, counts, statistics, sample(mdp, counts, statistics, chains, draws, seed), method, seed
-    )
+    task = mdp, counts, statistics, chains, draws, seed
+    drawn = sampling.enumerated(*task) if method == "exact" else sampling.sampled(*task, acceptance)
+    return Posterior(mdp, counts, statistics, drawn, method, seed)
 
 
 class Posterior:

@@ -51,10 +51,18 @@ def enumerated(
 
 
 def sampled(
-    mdp: ParametricMDP, counts: np.ndarray, rewards: Any, chains: int, draws: int, seed: int
+    mdp: ParametricMDP,
+    counts: np.ndarray,
+    rewards: Any,
+    chains: int,
+    draws: int,
+    seed: int,
+    acceptance: float,
 ) -> Draws:
     """Independent chains, each with its own search for modes."""
-    runs = [_chain(mdp, (counts, rewards), draws, seed_key(seed, stream)) for stream in range(chains)]
+    runs = [
+        _chain(mdp, acceptance, (counts, rewards), draws, seed_key(seed, stream)) for stream in range(chains)
+    ]
     values, stats = jax.tree.map(lambda *parts: np.stack(parts), *(run[:2] for run in runs))
     size = chains * draws
     flat = {site: column.reshape(size, *column.shape[2:]) for site, column in values.items()}
@@ -83,11 +91,16 @@ def convergence(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.asarray(split_gelman_rubin(samples * 1.0)), np.asarray(effective_sample_size(samples * 1.0))
 
 
-def _chain(mdp: ParametricMDP, data: Any, draws: int, key: jax.Array) -> tuple[Any, Any, dict[str, Any]]:
-    if "fit" not in mdp._cache:
-        target = Target(mdp)
-        mdp._cache["fit"] = to_numpy(nuts.start_chain(target)), jit(functools.partial(_block, target))
-    chain, block = mdp._cache["fit"]
+def _chain(
+    mdp: ParametricMDP, acceptance: float, data: Any, draws: int, key: jax.Array
+) -> tuple[Any, Any, dict[str, Any]]:
+    if ("fit", acceptance) not in mdp._cache:
+        target = Target(mdp, acceptance)
+        mdp._cache["fit", acceptance] = (
+            to_numpy(nuts.start_chain(target)),
+            jit(functools.partial(_block, target)),
+        )
+    chain, block = mdp._cache["fit", acceptance]
     blocks = []
     for number in range(-(-draws // _BLOCK)):
         chain, drawn = to_numpy(block(chain, data, key, number))

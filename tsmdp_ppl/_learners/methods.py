@@ -17,7 +17,7 @@ from tsmdp_ppl._model.program import Point
 from tsmdp_ppl._planning.planner import plan
 from tsmdp_ppl._posteriors import nuts
 from tsmdp_ppl._posteriors.exact import draw_index
-from tsmdp_ppl._posteriors.target import Target
+from tsmdp_ppl._posteriors.target import ACCEPTANCE, Target
 from tsmdp_ppl._posteriors.weights import weights_for
 
 
@@ -82,8 +82,8 @@ class Enumeration(Method):
 class Continuous(Method):
     """A draw is a `Point`, and is checked and planned for when it is made."""
 
-    def __init__(self, mdp: ParametricMDP) -> None:
-        self._layout, self._target, self._board = mdp._layout, Target(mdp), family_board(mdp)
+    def __init__(self, mdp: ParametricMDP, acceptance: float = ACCEPTANCE) -> None:
+        self._layout, self._target, self._board = mdp._layout, Target(mdp, acceptance), family_board(mdp)
         self.numbers_to_plan = self._board.numbers_held
 
     def plan(self, theta: Point, previous: Array) -> tuple[Array, Array]:
@@ -103,8 +103,8 @@ class Continuous(Method):
 class Nuts(Continuous):
     """One chain follows the counts, and a draw is its position."""
 
-    def __init__(self, mdp: ParametricMDP, sweeps: int) -> None:
-        super().__init__(mdp)
+    def __init__(self, mdp: ParametricMDP, sweeps: int, acceptance: float) -> None:
+        super().__init__(mdp, acceptance)
         self._sweeps = sweeps
 
     def start(self) -> tuple[nuts.Chain, Point]:

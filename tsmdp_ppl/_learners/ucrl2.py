@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tsmdp_ppl._base.checks import finite_number
+from tsmdp_ppl._base.checks import chance, finite_number
 from tsmdp_ppl._base.errors import TSMDPError
 from tsmdp_ppl._learners.base import History, PlanningLearner
 from tsmdp_ppl._learners.epochs import EpochRule
@@ -49,9 +49,7 @@ class UCRL2(ToldRewards, PlanningLearner):
         if self.mdp.policies is not None:
             raise TSMDPError("UCRL2 cannot keep to a restricted policy class; use PolicyUCB or PSRL")
         object.__setattr__(self, "scale", finite_number("scale", self.scale))
-        object.__setattr__(self, "delta", finite_number("delta", self.delta, positive=True))
-        if self.delta >= 1:
-            raise TSMDPError(f"delta must be under 1, not {self.delta}")
+        object.__setattr__(self, "delta", chance("delta", self.delta))
 
     def start(self) -> _State:
         self.mdp._outcomes()

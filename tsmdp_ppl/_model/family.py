@@ -1,6 +1,7 @@
 """`ParametricMDP`: the family of MDPs that a NumPyro model defines."""
 
 import functools
+import os
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -31,7 +32,8 @@ class ParametricMDP(HasLayout):
         allowed: `[S, A]`, false where an action may not be taken.
         policies: `[C, S]`, the only policies that the planner may choose from (the paper's footnote 6).
         state_names, action_names: used in messages and outputs, and accepted in place of indices.
-        name: what outputs call this model. The default is the function's name.
+        name: what outputs call this model. The default is the name of the function, or of the one that
+            defines it if it is just called `model`.
     """
 
     @float64
@@ -47,7 +49,7 @@ class ParametricMDP(HasLayout):
         name: str | None = None,
     ) -> None:
         self._model = model
-        self._name = str(name or getattr(getattr(model, "func", model), "__name__", "model"))
+        self._name = str(name or _default_name(model))
         self._program = program = Program(model)
         require_kernel_memory(program.shape)
         draws = prior_draws(program)
@@ -228,6 +230,10 @@ class ParametricMDP(HasLayout):
 
     def _checked_counts(self, counts: Any) -> np.ndarray:
         """A user's J, with each successor's count in its first slot."""
+        if isinstance(counts, str | os.PathLike) or hasattr(counts, "columns"):
+            raise TSMDPError(
+                "the counts must be an array; tp.read_log(log, mdp) makes one from a file or a table"
+            )
         table = float_array("the counts", counts)
         if table.shape != self._layout.shape:
             raise TSMDPError(
@@ -262,6 +268,15 @@ class ParametricMDP(HasLayout):
         if "draw" not in self._cache:
             self._cache["draw"] = jit(self._program.draw)
         return self.at(**to_numpy(self._cache["draw"](key)[0]))
+
+
+def _default_name(model: Any) -> str:
+    function = getattr(model, "func", model)
+    own, nesting = (
+        getattr(function, "__name__", "model"),
+        getattr(function, "__qualname__", "").split(".<locals>."),
+    )
+    return nesting[-2] if own == "model" and len(nesting) > 1 else own
 
 
 def _rebuilt(

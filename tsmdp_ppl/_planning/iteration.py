@@ -13,7 +13,7 @@ from jax.scipy.sparse.linalg import bicgstab
 
 from tsmdp_ppl._planning.board import Board, Plan
 
-# Both relative to the policy's largest reward.
+# Both relative to `_scale`.
 _RESIDUAL = 1e-11
 _TIE = 1e-9
 _KRYLOV_STEPS = 1000
@@ -46,7 +46,7 @@ def iterate(board: Board, probs: Array, rewards: Array, guess: Array) -> Plan:
         values, solved = _evaluate(board, probs, rewards, policy, values)
         values = value_iteration(board, probs, rewards, values, jnp.where(solved, 0, _RESCUE_SWEEPS))
         worth = action_values(board, probs, rewards, values)
-        kept = _tied(worth, rewards[rows, policy])[rows, policy]
+        kept = _tied(worth, rewards, policy)[rows, policy]
         return (
             jnp.where(kept, policy, worth.argmax(axis=1)),
             values,
@@ -60,7 +60,7 @@ def iterate(board: Board, probs: Array, rewards: Array, guess: Array) -> Plan:
         lambda carry: ~carry[2] & (carry[3] < _patience(board)) & (carry[4] < _MAX_ROUNDS), improve, first
     )
     worth = action_values(board, probs, rewards, values)
-    tied, gain = _tied(worth, rewards[rows, policy]), worth[rows, policy].mean()
+    tied, gain = _tied(worth, rewards, policy), worth[rows, policy].mean()
     gaps = jnp.where(tied, 0.0, gain - worth)
     return Plan(
         tied.argmax(axis=1), jnp.full(len(rows), gain), values, gaps, tied, jnp.full(len(rows), ~settled)
@@ -75,8 +75,16 @@ def _patience(board: Board) -> int:
     return max(1, min(affordable, _MAX_RESCUES))
 
 
-def _tied(worth: Array, own_rewards: Array) -> Array:
-    return worth >= worth.max(axis=1, keepdims=True) - _TIE * jnp.abs(own_rewards).max()
+def _tied(worth: Array, rewards: Array, policy: Array) -> Array:
+    own = jnp.arange(len(policy)), policy
+    return worth >= worth.max(axis=1, keepdims=True) - _TIE * _scale(rewards[own], worth[own].mean())
+
+
+def _scale(reward: Array, gain: Array) -> Array:
+    """A policy's largest reward, unless that dwarfs its gain and its other rewards, as a rare penalty can."""
+    sizes = jnp.abs(reward)
+    smallest = jnp.where(sizes > 0, sizes, jnp.inf).min()
+    return jnp.minimum(sizes.max(), 1e3 * jnp.maximum(jnp.abs(gain), smallest))
 
 
 def _evaluate(
@@ -85,13 +93,15 @@ def _evaluate(
     """The policy's bias and True, or else the best values at hand and False."""
     rows = jnp.arange(len(policy))
     chance, successor, reward = probs[rows, policy], board.next_states[rows, policy], rewards[rows, policy]
-    tolerance = _RESIDUAL * jnp.abs(reward).max()
 
     def drift(values: Array) -> Array:
         return jnp.sum(chance * (values[successor] - values[:, None]), axis=1)
 
     def unevenness(values: Array) -> Array:
         return jnp.ptp(reward + drift(values))
+
+    def level(values: Array) -> Array:
+        return unevenness(values) <= _RESIDUAL * _scale(reward, jnp.mean(reward + drift(values)))
 
     def refine(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         values, before, _ = carry
@@ -107,5 +117,5 @@ def _evaluate(
         return jnp.where(helped, refined, values), jnp.where(helped, after, before), helped
 
     first = (values, unevenness(values), jnp.array(True))
-    values, reached, _ = lax.while_loop(lambda carry: carry[2] & (carry[1] > tolerance), refine, first)
-    return values, reached <= tolerance
+    values, _, _ = lax.while_loop(lambda carry: carry[2] & ~level(carry[0]), refine, first)
+    return values, level(values)

@@ -5,7 +5,10 @@ from typing import Any
 
 from tsmdp_ppl._posteriors.nuts import Chain
 
-_REMEDY = "reparameterize the model (non-centred hierarchies, no hard edges), or put it on a grid"
+_REMEDY = (
+    "raise target_accept_prob, reparameterize the model (non-centred hierarchies, no hard edges), "
+    "or put it on a grid"
+)
 
 
 def summary(chain: Chain) -> dict[str, Any]:

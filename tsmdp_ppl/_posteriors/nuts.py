@@ -12,7 +12,6 @@ from tsmdp_ppl._posteriors import atlas as atlases
 from tsmdp_ppl._posteriors.moves import MAX_TREE_DEPTH, Report, sweep
 from tsmdp_ppl._posteriors.target import Target
 
-_TARGET_ACCEPTANCE = 0.87
 _STUCK_ACCEPTANCE = 0.02
 _LONGEST_STEP = 1.1  # in standard deviations; the leapfrog integrator is unstable from 2
 _SHORT_WARMUP = 8
@@ -135,7 +134,7 @@ def _run(
         held = index >= warmup
         # The rate falls with the sweeps that are left, so a long warm-up starts boldly and all end gently.
         rate = jnp.where(held, 0.0, 0.1 + jnp.minimum((warmup - index) / _LONG_WARMUP, 1))
-        step_size = chain.step_size * jnp.exp(rate * (report.acceptance - _TARGET_ACCEPTANCE))
+        step_size = chain.step_size * jnp.exp(rate * (report.acceptance - target.acceptance))
         chain = chain._replace(point=point, step_size=jnp.clip(step_size, 1e-6, _LONGEST_STEP), last=report)
         return _counted(
             chain,

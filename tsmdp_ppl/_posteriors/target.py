@@ -12,6 +12,7 @@ from tsmdp_ppl._model.rewards import reward_log_likelihood
 from tsmdp_ppl._model.transitions import log_likelihood
 from tsmdp_ppl._posteriors.visited import visited_log_likelihood
 
+ACCEPTANCE = 0.87
 _SMALL_KERNEL = 20_000
 
 
@@ -21,7 +22,8 @@ class Target:
     The sampler's `counts` are J, followed along the last axis by R if the model learns from rewards.
     """
 
-    def __init__(self, mdp: ParametricMDP) -> None:
+    def __init__(self, mdp: ParametricMDP, acceptance: float = ACCEPTANCE) -> None:
+        self.acceptance = acceptance  # what the step size is adapted towards
         self._program, self._layout = mdp._program, mdp._layout
         self.size = max(self._program.free_size, 1)
         states, actions, self._slots = self._layout.shape
