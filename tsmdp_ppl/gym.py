@@ -1,4 +1,4 @@
-"""Gymnasium adapters. They need the extra: pip install "tsmdp_ppl[gym]"."""
+"""Gymnasium adapters. They need the extra `gym`, or Gymnasium itself."""
 
 from typing import Any
 

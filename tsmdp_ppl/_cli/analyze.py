@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tsmdp_ppl import plots
 from tsmdp_ppl._cli import arguments as shared
-from tsmdp_ppl._cli import output
+from tsmdp_ppl._cli import output, printing
 from tsmdp_ppl._theory.analysis import Analysis, analyze
 
 _FILES = ("analysis.json", "analysis.png")
@@ -34,10 +34,10 @@ def execute(arguments: argparse.Namespace) -> None:
     truth = shared.truth(mdp, arguments)
     analysis = analyze(mdp, truth, **{name: getattr(arguments, name) for name in _OPTIONS})
     results = {"model": mdp.name, "truth": truth.parameters, **dataclasses.asdict(analysis)}
-    print(output.as_json(results) if arguments.json else f"{mdp.name}\n{truth}\n{analysis}")
+    print(printing.as_json(results) if arguments.json else f"{mdp.name}\n{truth}\n{analysis}")
     if arguments.out:
         writers = (
-            lambda path: path.write_text(output.as_json(results)),
+            lambda path: path.write_text(printing.as_json(results)),
             lambda path: _save_figure(analysis, mdp.name, path),
         )
         output.write_out(arguments, dict(zip(_FILES, writers, strict=True)))

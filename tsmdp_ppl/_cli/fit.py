@@ -7,7 +7,7 @@ import numpy as np
 
 from tsmdp_ppl import plots
 from tsmdp_ppl._cli import arguments as shared
-from tsmdp_ppl._cli import output
+from tsmdp_ppl._cli import output, printing
 from tsmdp_ppl._inference.fit import Posterior, fit
 from tsmdp_ppl._logs.reader import read_log
 
@@ -54,7 +54,7 @@ def execute(arguments: argparse.Namespace) -> None:
             "action_probabilities": posterior.action_probabilities(),
             "check": vars(check),
         }
-        output.print_json(results)
+        printing.print_json(results)
     else:
         print(f"{posterior}\n\nOptimal gain: {gains.mean():.5g} (95% interval {low:.5g} to {high:.5g})")
         print(f"Likeliest optimal policy (probability {chance:.2f}, expected loss {loss:.2g} a step):")

@@ -5,7 +5,7 @@ import inspect
 
 from tsmdp_ppl import models
 from tsmdp_ppl._cli import arguments as shared
-from tsmdp_ppl._cli.output import print_json
+from tsmdp_ppl._cli.printing import print_json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

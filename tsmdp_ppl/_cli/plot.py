@@ -11,7 +11,7 @@ import xarray as xr
 from tsmdp_ppl import plots
 from tsmdp_ppl._base.errors import TSMDPError
 from tsmdp_ppl._cli import arguments as shared
-from tsmdp_ppl._cli import output
+from tsmdp_ppl._cli import output, printing
 from tsmdp_ppl._experiments.store import load_sweep
 from tsmdp_ppl._reports.comparison import compare
 from tsmdp_ppl._reports.tables import CURVE_LABELS, as_table, varied_options, write_csv
@@ -40,9 +40,9 @@ def execute(arguments: argparse.Namespace) -> None:
     output.check_out(arguments)
     comparison = compare(table, variable, baseline=arguments.baseline)
     if arguments.json:
-        output.print_json({variable: comparison.to_dict("records")})
+        printing.print_json({variable: comparison.to_dict("records")})
     else:
-        output.print_comparison(comparison, CURVE_LABELS[variable])
+        printing.print_comparison(comparison, CURVE_LABELS[variable])
     writers: dict[str, Callable[[Path], object]] = {
         "comparison.csv": functools.partial(write_csv, comparison)
     }

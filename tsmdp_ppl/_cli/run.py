@@ -9,7 +9,7 @@ import xarray as xr
 from tsmdp_ppl import plots
 from tsmdp_ppl._base.mdp import MDP, describe
 from tsmdp_ppl._cli import arguments as shared
-from tsmdp_ppl._cli import output
+from tsmdp_ppl._cli import output, printing
 from tsmdp_ppl._drivers.simulation import simulate
 from tsmdp_ppl._experiments.names import LEARNERS, named_learner
 from tsmdp_ppl._learners.base import Learner
@@ -61,7 +61,7 @@ def execute(arguments: argparse.Namespace) -> None:
     size = f"{runs.sizes['seed']:,} seed{'s' * (runs.sizes['seed'] > 1)} of {runs.attrs['horizon']:,} steps"
     if arguments.json:
         setting = {"model": mdp.name, "truth": true_values, "horizon": runs.attrs["horizon"]}
-        output.print_json(
+        printing.print_json(
             setting | {"seeds": runs["seed"].values, "optimal_gain": gain, "learners": summaries}
         )
     else:
@@ -91,7 +91,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
     for name, label in CURVE_LABELS.items():
         *numbers, seed = summary["results"][name].values()
         rows.append([label, *("-" if value is None else f"{value:,.2f}" for value in numbers), str(seed)])
-    output.print_table(rows)
+    printing.print_table(rows)
     print(f"epochs cut before a return to the start state: {summary['epochs_cut']:,} over all seeds")
     health = [f"{name.replace('_', ' ')} {round(value, 2):,}" for name, value in summary["health"].items()]
     if health:

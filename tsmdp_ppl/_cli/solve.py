@@ -3,7 +3,7 @@
 import argparse
 
 from tsmdp_ppl._cli import arguments as shared
-from tsmdp_ppl._cli.output import print_json
+from tsmdp_ppl._cli.printing import print_json
 from tsmdp_ppl._planning.solve import solve
 
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from tsmdp_ppl._cli import arguments as shared
-from tsmdp_ppl._cli import output
+from tsmdp_ppl._cli import printing
 from tsmdp_ppl._experiments.sweep import sweep
 from tsmdp_ppl._reports.comparison import compare
 
@@ -25,8 +25,8 @@ def execute(arguments: argparse.Namespace) -> int:
     table, failures = None if results.empty else compare(results), results.attrs["failures"]
     if arguments.json:
         rows = [] if table is None else table.to_dict("records")
-        output.print_json({"out": str(out), "gap_regret": rows, "failures": failures})
+        printing.print_json({"out": str(out), "gap_regret": rows, "failures": failures})
     elif table is not None:
-        output.print_comparison(table, "gap regret")
+        printing.print_comparison(table, "gap regret")
         print(f"\nthe results are in {out}; draw them with: tsmdp plot {out}")
     return 1 if failures else 0

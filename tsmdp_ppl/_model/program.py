@@ -11,23 +11,26 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 from jax import Array
 from jax.extend.core import jaxpr_as_fun
-from numpyro import distributions as dist
 from numpyro import handlers
-from numpyro.distributions import constraints
 from numpyro.distributions.transforms import biject_to
 
 from tsmdp_ppl._base.errors import TSMDPError
 from tsmdp_ppl._base.precision import seed_key
 from tsmdp_ppl._model.detach import detached
-from tsmdp_ppl._model.rewards import Rewards
-from tsmdp_ppl._model.transitions import Transitions
+from tsmdp_ppl._model.sites import (
+    Trace,
+    checked_reward_law,
+    checked_shape,
+    checked_support,
+    is_data,
+    support_range,
+    support_text,
+)
 
 Values = dict[str, Array]
-Trace = dict[str, dict[str, Any]]
 # Jacobians are recorded as sites, since only those can leave the body of a `scan`.
 _JACOBIAN = "_log_jacobian_of_"
 
@@ -101,7 +104,7 @@ class Program:
         def substitute(site: dict[str, Any]) -> Any:
             if site["type"] != "sample" or site["is_observed"]:
                 return None
-            return jnp.zeros(site["fn"].shape(), dtype=int) if _is_data(site) else choose(site)
+            return jnp.zeros(site["fn"].shape(), dtype=int) if is_data(site) else choose(site)
 
         with handlers.trace() as trace, handlers.substitute(substitute_fn=substitute):
             model = self._model if key is None else handlers.seed(self._model, key)
@@ -128,10 +131,10 @@ class Program:
 
     def _read_sites(self, key: Array) -> None:
         trace = self._run_prior(key)
-        self.shape: tuple[int, ...] = _checked_shape(trace)
+        self.shape: tuple[int, ...] = checked_shape(trace)
         if not self._run_prior(key, jnp.zeros(self.shape, dtype=int))["J"]["is_observed"]:
             raise TSMDPError('the site "J" must observe the model\'s argument: add obs=J to it')
-        self.reward_law = _checked_reward_law(trace)
+        self.reward_law = checked_reward_law(trace)
         self.sites: list[Site] = []
         used = {True: 0, False: 0}
         for name, site in trace.items():
@@ -139,17 +142,17 @@ class Program:
                 raise TSMDPError(
                     f"the site {name!r} is a numpyro.param; give it a prior, or make it a constant"
                 )
-            if site["type"] != "sample" or _is_data(site):
+            if site["type"] != "sample" or is_data(site):
                 continue
             if site["is_observed"]:
                 self.drawable = False
                 continue
-            support, shape = _checked_support(name, site["fn"]), jnp.shape(site["value"])
+            support, shape = checked_support(name, site["fn"]), jnp.shape(site["value"])
             discrete = bool(support.is_discrete)
             free_shape = shape if discrete else tuple(biject_to(support).inverse_shape(shape))
             span = slice(used[discrete], used[discrete] + math.prod(free_shape))
             used[discrete] = span.stop
-            self.sites.append(Site(name, shape, discrete, free_shape, span, _support_text(site["fn"])))
+            self.sites.append(Site(name, shape, discrete, free_shape, span, support_text(site["fn"])))
 
     def _draw(self, key: Array) -> tuple[Values, Point]:
         trace = self._run_prior(key)
@@ -187,12 +190,12 @@ class Program:
         densities = [
             jnp.sum(site["fn"].log_prob(site["value"]) * (1.0 if site["scale"] is None else site["scale"]))
             for name, site in trace.items()
-            if site["type"] == "sample" and not _is_data(site)
+            if site["type"] == "sample" and not is_data(site)
         ]
         densities += [jnp.sum(site["value"]) for name, site in trace.items() if name.startswith(_JACOBIAN)]
         values = {site.name: trace[site.name]["value"] for site in self.sites}
         priors = {site.name: trace[site.name]["fn"] for site in self.sites}
-        ranges = [_range(priors[site.name], site.shape) for site in self.sites if site.discrete]
+        ranges = [support_range(priors[site.name], site.shape) for site in self.sites if site.discrete]
         kernel = trace["J"]["fn"]
         return Member(
             values=values,
@@ -231,63 +234,3 @@ def _takes_keyword(model: Callable[..., Any]) -> bool:
             ) from None
         return False
     return True
-
-
-def _checked_shape(trace: Trace) -> tuple[int, ...]:
-    if "J" not in trace or trace["J"]["type"] != "sample":
-        raise TSMDPError('the model has no site "J": add numpyro.sample("J", tp.Transitions(probs), obs=J)')
-    kernel = trace["J"]["fn"]
-    if not isinstance(kernel, Transitions) or trace["J"]["scale"] is not None:
-        raise TSMDPError('the site "J" must be a plain tp.Transitions, outside any plate, mask or scale')
-    if "reward" not in trace or trace["reward"]["type"] != "deterministic":
-        raise TSMDPError('the model has no site "reward": add numpyro.deterministic("reward", rewards)')
-    shape = jnp.asarray(trace["reward"]["value"]).shape
-    if shape != kernel.probs.shape[:2]:
-        raise TSMDPError(f'the site "reward" must have shape [S, A] = {kernel.probs.shape[:2]}, not {shape}')
-    return kernel.probs.shape
-
-
-def _is_data(site: dict[str, Any]) -> bool:
-    return site["name"] == "J" or isinstance(site["fn"], Rewards)
-
-
-def _checked_reward_law(trace: Trace) -> str | None:
-    found = [name for name, site in trace.items() if isinstance(site.get("fn"), Rewards)]
-    if not found:
-        return None
-    if found != ["R"] or trace["R"]["fn"].event_shape[:2] != trace["J"]["fn"].event_shape[:2]:
-        raise TSMDPError('tp.Rewards belongs in one site "R", with the [S, A] of the kernel')
-    return "normal" if isinstance(trace["R"]["fn"].law, dist.Normal) else "bernoulli"
-
-
-def _innermost(prior: Any) -> Any:
-    while isinstance(prior, dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution):
-        prior = prior.base_dist
-    return prior
-
-
-def _checked_support(name: str, prior: Any) -> Any:
-    inner = _innermost(prior)
-    if isinstance(inner, dist.Delta):
-        raise TSMDPError(f"the site {name!r} is a Delta; use numpyro.deterministic for a known value")
-    if prior.support.is_discrete and inner.event_shape:
-        raise TSMDPError(
-            f"the site {name!r} is a {type(inner).__name__}, whose entries cannot change one at a time; "
-            "build it from scalar discrete sites"
-        )
-    return prior.support
-
-
-def _support_text(prior: Any) -> str:
-    inner = _innermost(prior)
-    ends = [getattr(inner.support, end, None) for end in ("lower_bound", "upper_bound")]
-    known = all(isinstance(end, int | float | np.number) for end in ends)
-    return type(inner).__name__ + (f", from {ends[0]:g} to {ends[1]:g}" if known else "")
-
-
-def _range(prior: Any, shape: tuple[int, ...]) -> Array:
-    support = _innermost(prior).support
-    ends = (getattr(support, "lower_bound", -jnp.inf), getattr(support, "upper_bound", jnp.inf))
-    if isinstance(support, type(constraints.boolean)):
-        ends = (0, 1)
-    return jnp.stack([jnp.broadcast_to(jnp.asarray(end, dtype=float), shape).ravel() for end in ends])
