@@ -1,0 +1,83 @@
+"""Imports run one way, and what a user may copy uses the public API alone."""
+
+import ast
+import graphlib
+import json
+from pathlib import Path
+
+import pytest
+
+import tsmdp_ppl as tp
+
+ROOT = Path(__file__).parent.parent
+# From the bottom up. A layer may import those before it.
+LAYERS = [
+    {"_base"},
+    {"_model"},
+    {"_posteriors", "_planning"},
+    {"_learners"},
+    {"_drivers"},
+    {"_experiments", "_inference", "_logs", "_reports", "_theory", "gym", "plots", "models"},
+    {"_cli"},
+    {"__init__", "__main__"},
+]
+RANK = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts): path
+    for path in (ROOT / "tsmdp_ppl").rglob("*.py")
+}
+
+
+def imported(source):
+    """Every dotted name under the package that `source` imports, inside functions too."""
+    names = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            names |= {
+                f"{'tsmdp_ppl.RELATIVE' if node.level else node.module}.{alias.name}" for alias in node.names
+            }
+    return {name for name in names if name.partition(".")[0] == "tsmdp_ppl"}
+
+
+IMPORTS = {module: imported(path.read_text(encoding="utf-8")) for module, path in MODULES.items()}
+
+
+def part_of(name):
+    return f"{name}.__init__".split(".")[1]
+
+
+def test_imports_follow_the_layers():
+    edges = {(part_of(module), part_of(name)) for module, names in IMPORTS.items() for name in names}
+    assert ("_learners", "_planning") in edges
+    assert not [(importer, target) for importer, target in edges if RANK[target] > RANK[importer]]
+    assert not edges & {("_posteriors", "_planning"), ("_planning", "_posteriors")}
+
+
+def test_no_modules_import_each_other():
+    order = graphlib.TopologicalSorter()
+    for module, names in IMPORTS.items():
+        order.add(module, *({*names, *(name.rpartition(".")[0] for name in names)} & set(MODULES)))
+    assert set(order.static_order()) == set(MODULES)
+
+
+def code_of(path):
+    if path.suffix == ".py":
+        return path.read_text()
+    cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
+    return "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted([*ROOT.glob("models/_[a-z]*.py"), *ROOT.glob("notebooks/*.ipynb")]),
+    ids=lambda path: path.stem,
+)
+def test_models_and_notebooks_use_the_public_api_alone(path):
+    source = code_of(path)
+    assert imported(source) <= {"tsmdp_ppl", "tsmdp_ppl.models", "tsmdp_ppl.plots"}
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Attribute):
+            assert not node.attr.startswith("_") or node.attr.endswith("__")
+            assert getattr(node.value, "id", None) != "tp" or node.attr in tp.__all__

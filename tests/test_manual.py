@@ -1,0 +1,141 @@
+"""The notebooks, the README and docs/. The tests marked `manual` run their code, and take minutes."""
+
+import inspect
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+import tsmdp_ppl as tp
+from tsmdp_ppl import gym, models, plots
+
+pytestmark = pytest.mark.usefixtures("users_cache")
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+
+
+def each(paths):
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.stem)
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+def commands(page):
+    """Those that need no cluster."""
+    lines = "".join(blocks(page, "sh")).splitlines()
+    return [line for line in lines if line.startswith("tsmdp ") and "--scheduler" not in line]
+
+
+def run(command, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "MPLBACKEND": "Agg"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.manual
+@each([page for page in PAGES if blocks(page, "python")])
+def test_a_pages_python_runs_without_a_warning(path, tmp_path):
+    (tmp_path / "page.py").write_text("\n".join(blocks(path, "python")), encoding="utf-8")
+    run([sys.executable, "-W", "ignore::FutureWarning:arviz", "page.py"], tmp_path)
+
+
+@pytest.mark.manual
+@each([page for page in PAGES if commands(page)])
+def test_a_pages_commands_run_without_a_warning(path, tmp_path):
+    """Among the files that the pages suppose. The experiment is cut short."""
+    experiment = Path(shutil.copytree(ROOT / "experiments", tmp_path / "experiments")) / "appendix_e.toml"
+    text = experiment.read_text()
+    for key, value in {"horizon": "300", "seeds": "2", "vary": "{ capacity = [5, 10] }"}.items():
+        text, found = re.subn(rf"(?m)^{key} = .*", f"{key} = {value}", text)
+        assert found
+    experiment.write_text(text)
+    (tmp_path / "log.csv").write_text(
+        "bus_id,state,action\n7,0,keep\n7,1,keep\n7,1,keep\n7,3,replace\n7,1,keep\n"
+    )
+    shutil.copy(Path(__file__).with_name("examples.py"), tmp_path)
+    (tmp_path / "my_models.py").write_text(
+        "import examples, tsmdp_ppl\nmachine = tsmdp_ppl.ParametricMDP(examples.machine)\n"
+    )
+    run(["sh", "-ec", "\n".join(commands(path))], tmp_path)
+
+
+def assert_reads_well(notebook):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) >= 2
+    for output in outputs:
+        assert output.output_type != "error" and output.get("name") != "stderr", output
+        text = output.get("text", "") + output.get("data", {}).get("text/plain", "")
+        assert not re.search(r"Warning|(?<![\w)])/\w+/\w| at 0x", text), text
+
+
+@pytest.mark.manual
+@each(NOTEBOOKS)
+def test_a_notebook_runs(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    notebook = nbformat.read(path, as_version=4)
+    assert_reads_well(nbclient.execute(notebook, cwd=tmp_path, timeout=800))
+
+
+@each(NOTEBOOKS)
+def test_a_notebook_is_committed_with_its_figures(path):
+    notebook = nbformat.read(path, as_version=4)
+    counts = [cell.execution_count for cell in notebook.cells if cell.cell_type == "code"]
+    assert counts == list(range(1, len(counts) + 1))
+    assert_reads_well(notebook)
+
+
+@each(PAGES)
+def test_links_lead_somewhere(path):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", path.read_text(encoding="utf-8")):
+        target = path.parent / file if file else path
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def call(name, function):
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self"
+    ]
+    return f"{name}{inspect.Signature(parameters)}".replace("'", '"')
+
+
+def test_the_reference_has_every_public_name_with_its_arguments():
+    page, missing = (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), []
+    made_for_the_user = (
+        tp.Analysis,
+        tp.Loo,
+        tp.ModelCheck,
+        tp.Posterior,
+        tp.Solution,
+        tp.EpochRule,
+        tuple,
+        Exception,
+    )
+    for module in (tp, plots, gym, models):
+        for name in module.__all__:
+            thing = getattr(module, name)
+            is_class = inspect.isclass(thing)
+            called = callable(thing) and not (is_class and issubclass(thing, made_for_the_user))
+            wanted = [call(name, thing.__init__ if is_class else thing) if called else name]
+            if thing in (tp.Agent, tp.MDP, tp.ParametricMDP, tp.Posterior):
+                members = [member for member in inspect.getmembers(thing) if not member[0].startswith("_")]
+                wanted += [call(f".{key}", value) if callable(value) else f".{key}" for key, value in members]
+            missing += [text for text in wanted if f"{text}`" not in page]
+    assert not missing
