@@ -1,6 +1,7 @@
 """Models that learn from observed rewards."""
 
 import functools
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -74,6 +75,14 @@ def test_an_agent_learns_from_each_reward_and_from_batches(gaussian, tmp_path):
     assert agent.draw["means"] == pytest.approx([0.7025])
     agent.save(tmp_path / "agent")
     assert tp.Agent.load(tmp_path / "agent", agent.learner).rewards[0, 0, :2].tolist() == [10**6 + 1, 702_500]
+
+
+def test_a_stored_agent_with_rewards_and_running_weights_opens(gaussian):
+    """Format 1. Never regenerate the file."""
+    agent = tp.Agent.load(Path(__file__).parent / "stored" / "agent_v1_rewards.npz", tp.TSMDP(gaussian))
+    agent.observe(0, 0, 0, 0.0)
+    assert agent.rewards[0, 0, :2].tolist() == [10**6 + 1, 202_500]
+    assert agent.draw["means"] == pytest.approx([0.2025])
 
 
 def test_missing_or_impossible_rewards_are_refused(coins, gaussian):

@@ -89,15 +89,13 @@ def advance(
         run, left = repeat(functools.partial(stretch, noise, stop), stop, carry)
         record = jnp.append(run.totals, run.progress.clock.epochs)
         records = lax.dynamic_update_index_in_dim(run.records, record, run.recorded, 0)
-        return run._replace(
-            records=records, recorded=run.recorded + (run.progress.clock.time == checkpoint)
-        ), left
+        passed = run.progress.clock.time == checkpoint
+        return run._replace(records=records, recorded=run.recorded + passed), left
 
     def stretch(noise: Array, stop: Array, carry: _Budgeted) -> _Budgeted:
         run, left = carry
-        return _play_epoch(
-            learner, run, world, noise, jnp.minimum(stop, run.progress.clock.time + longest)
-        ), left - 1
+        until = jnp.minimum(stop, run.progress.clock.time + longest)
+        return _play_epoch(learner, run, world, noise, until), left - 1
 
     return repeat(block, checkpoints[-1], (run, stretches))[0]
 

@@ -93,10 +93,8 @@ class _Player:
     def _unstacked(self, run: loop.Run) -> list[loop.Run]:
         leaves, structure = jax.tree.flatten(run)
         arrays = [np.asarray(leaf) for leaf in leaves]
-        return [
-            jax.tree.unflatten(structure, row)
-            for row in (zip(*arrays, strict=True) if self._size > 1 else [arrays])
-        ]
+        rows = zip(*arrays, strict=True) if self._size > 1 else [arrays]
+        return [jax.tree.unflatten(structure, row) for row in rows]
 
     def _outcome(self, run: loop.Run, world: World) -> Outcome:
         clock = run.progress.clock

@@ -82,9 +82,8 @@ class Tallied:
 
 
 def weights_for(mdp: ParametricMDP) -> Running | Tallied:
-    slots = np.flatnonzero(
-        mdp._layout.merged(np.broadcast_to(mdp.allowed[..., None], mdp._layout.shape).copy())
-    )
+    leading = mdp._layout.first_slot == np.arange(mdp._layout.shape[2])
+    slots = np.flatnonzero(leading & mdp.allowed[..., None])
     if mdp._program.reward_law or len(slots) > _MAX_TALLIED_SLOTS:
         return Running(mdp)
     log_chances = np.asarray(exact.log_chances(mdp)).reshape(mdp.next_states.size, -1)[slots]
