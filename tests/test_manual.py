@@ -39,22 +39,24 @@ def commands(page):
 
 
 def run(command, folder):
+    """What it says on standard error."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "MPLBACKEND": "Agg"}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
+    return done.stderr
 
 
 @pytest.mark.manual
 @each([page for page in PAGES if blocks(page, "python")])
 def test_a_pages_python_runs_without_a_warning(path, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(blocks(path, "python")), encoding="utf-8")
-    run([sys.executable, "-W", "ignore::FutureWarning:arviz", "page.py"], tmp_path)
+    assert run([sys.executable, "-W", "ignore::FutureWarning:arviz", "page.py"], tmp_path) == ""
 
 
 @pytest.mark.manual
 @each([page for page in PAGES if commands(page)])
-def test_a_pages_commands_run_without_a_warning(path, tmp_path):
+def test_a_pages_commands_run_and_warn_only_of_the_unguarded_queue(path, tmp_path):
     """Among the files that the pages suppose. The experiment is cut short."""
     experiment = Path(shutil.copytree(ROOT / "experiments", tmp_path / "experiments")) / "appendix_e.toml"
     text = experiment.read_text()
@@ -69,7 +71,9 @@ def test_a_pages_commands_run_without_a_warning(path, tmp_path):
     (tmp_path / "my_models.py").write_text(
         "import examples, tsmdp_ppl\nmachine = tsmdp_ppl.ParametricMDP(examples.machine)\n"
     )
-    run(["sh", "-ec", "\n".join(commands(path))], tmp_path)
+    for command in commands(path):
+        expected = r"tsmdp: warning: .* the run stalled.*\n" if "--epochs return" in command else ""
+        assert re.fullmatch(expected, run(["sh", "-c", command], tmp_path)), command
 
 
 def assert_reads_well(notebook):

@@ -44,7 +44,8 @@ def small_patch(point: Point) -> Patch:
     """Where a search starts: narrow enough to stay in the basin of `point`."""
     identity = jnp.eye(len(point.free))
     log_volume = jnp.array(len(point.free) * np.log(0.1))
-    return Patch(point.free, point.discrete, identity / 10, identity * 10, log_volume, jnp.array(jnp.inf))
+    energy = jnp.array(jnp.inf, dtype=float)
+    return Patch(point.free, point.discrete, identity / 10, identity * 10, log_volume, energy)
 
 
 def squared_distance(patch: Patch, free: Array) -> Array:
