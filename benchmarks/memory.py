@@ -5,29 +5,26 @@ shown too. Linux only. Run: python benchmarks/memory.py
 """
 
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
 
+from scale import mib
+
+import tsmdp_ppl as tp
+from tsmdp_ppl import models
+
 HORIZON = 100_000
 
 
-def peak_mib() -> float:
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-
 def measure(horizon: int) -> None:
-    import tsmdp_ppl as tp
-    from tsmdp_ppl import models
-
     mdp = models.queue()
     learner, truth = tp.TSMDP(mdp), mdp.at(theta=0.4)
     tp.simulate(learner, truth, horizon=1, seeds=2)
-    compiling = peak_mib()
+    compiling = mib("VmHWM")
     Path("/proc/self/clear_refs").write_text("5")  # resets this process's peak
     tp.simulate(learner, truth, horizon=horizon, seeds=2)
-    print(json.dumps({"whole process": max(compiling, peak_mib()), "after compiling": peak_mib()}))
+    print(json.dumps({"whole process": max(compiling, mib("VmHWM")), "after compiling": mib("VmHWM")}))
 
 
 def main() -> None:

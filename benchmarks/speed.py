@@ -21,8 +21,8 @@ import peers
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
+from tsmdp_ppl._cli.main import _FUSED_LOOPS
 
-FUSED_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
 GRID = np.linspace(0.05, 0.95, 91)
 
 
@@ -233,7 +233,7 @@ def main() -> None:
     if set(options.parts) - set(PARTS):
         parser.error(f"the parts are {', '.join(PARTS)}")
     os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
-    os.environ["XLA_FLAGS"] = FUSED_LOOPS if options.fused else ""
+    os.environ["XLA_FLAGS"] = _FUSED_LOOPS if options.fused else ""
     print(f"JAX {jax.__version__}{', fused loops' * options.fused}\n", flush=True)
     print("| Work | Compiling | Ours | Beside | Ratio |\n|---|---|---|---|---|", flush=True)
     for part in options.parts or PARTS:
