@@ -19,19 +19,36 @@ import numpy as np
 
 _HOME = Path(__file__).resolve().parent.parent / ".peers"
 _PACKAGES = {
-    "learn": ["statisticalrl-learners==2.2507", "statisticalrl-environments==2.2507"],
-    "plan": ["pymdptoolbox==4.0b3", "mdpsolver==0.10.2", "scipy"],
+    # statisticalRL pins a NumPy that does not build on Python 3.13, and its learners run on any.
+    "learn": [["numpy", "scipy"], ["--no-deps", "statisticalrl-learners==2.2507"]],
+    "plan": [["pymdptoolbox==4.0b3", "mdpsolver==0.10.2", "scipy"]],
+    # mdpax's own requirements would bring CUDA.
+    "discount": [
+        [
+            "quantecon",
+            "mdpsolver==0.10.2",
+            "jax",
+            "chex",
+            "jaxtyping",
+            "loguru",
+            "hydra-core",
+            "orbax-checkpoint",
+        ],
+        ["--no-deps", "mdpax"],
+    ],
 }
 PLANNERS = ["pymdptoolbox", "mdpsolver vi", "mdpsolver mpi", "mdpsolver pi"]
+DISCOUNTERS = ["QuantEcon pi", "QuantEcon mpi", "mdpsolver vi", "mdpsolver mpi", "mdpsolver pi", "mdpax vi"]
 
 
 def ask(job: str, **arguments: Any) -> Any:
-    """The result of `learn` or `plan` in the peers' environment."""
+    """The result of the function `job` in the peers' environment."""
     home = _HOME / job
     python = home / "bin" / "python"
     if not (home / "installed").exists():
         venv.create(home, with_pip=True, clear=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *_PACKAGES[job]], check=True)
+        for packages in _PACKAGES[job]:
+            subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
         (home / "installed").touch()
     request = json.dumps(arguments, default=np.ndarray.tolist)
     # mdpsolver prints from C++, so the answer is the last line.
@@ -49,28 +66,27 @@ def dense(mdp: Any) -> np.ndarray:
     return probs
 
 
-def learn(name: str, told: bool, probs: Any, rewards: Any, horizon: int, seeds: int) -> dict[str, Any]:
+def learn(
+    name: str, told: bool, probs: Any, rewards: Any, horizon: int, seeds: int, as_published: bool = True
+) -> dict[str, Any]:
     """statisticalRL's learner on a dense MDP: each seed's total reward and seconds.
 
     The environment is a table lookup, which is cheaper than statisticalRL's own. `told` gives it the rewards.
     """
-    base = getattr(importlib.import_module(f"statisticalrl_learners.MDPs_discrete.{name}"), name)
+    np.infty = np.inf  # which UCRL3 uses, and NumPy 2 no longer has
+    module = importlib.import_module(f"statisticalrl_learners.MDPs_discrete.{name.replace('IMED', 'IMED_')}")
+    base = getattr(module, name)
+    if name == "KLUCRL" and as_published:
+        # Its search for the multiplier ends at the far end of the range, where there is no optimism.
+        module.search_up = module.search_down
     table, thresholds = np.array(rewards), np.cumsum(probs, axis=-1).tolist()
 
-    class Told(base):
-        def EVI(self, r_estimate: Any, *rest: Any, **options: Any) -> None:  # UCRL2's planner
-            self.r_distances[:] = 0
-            super().EVI(table, *rest, **options)
-
-        def VI(self, **options: Any) -> None:  # PSRL's planner
-            self.r_sampled[:] = table
-            super().VI(**options)
-
+    kind = _told(name, base, table, as_published) if told else base
     earnings, seconds = [], []
     for seed in range(seeds):
         began = time.perf_counter()
         np.random.seed(seed)
-        learner, state, earned = (Told if told else base)(*table.shape, 0.05), 0, 0.0
+        learner, state, earned = kind(*table.shape, *[0.05] * (name != "IMEDRL")), 0, 0.0
         learner.reset(state)
         for number in np.random.default_rng(seed).random(horizon).tolist():
             action = learner.play(state)
@@ -80,6 +96,54 @@ def learn(name: str, told: bool, probs: Any, rewards: Any, horizon: int, seeds: 
         earnings.append(earned)
         seconds.append(time.perf_counter() - began)
     return {"earnings": earnings, "seconds": seconds}
+
+
+def _told(name: str, base: type, table: np.ndarray, as_published: bool) -> type:
+    """statisticalRL's class, told the rewards. `as_published` undoes its departures from the papers."""
+
+    class Optimist(base):
+        def EVI(self, r_estimate: Any, *rest: Any, **options: Any) -> None:
+            if name == "UCRL3":
+                self.r_upper[:] = table
+            else:
+                self.r_distances[:] = 0
+            super().EVI(table, *rest, **options)
+
+        def compute_ranges(self) -> None:
+            """Its UCRL3 trusts a row that has had one successor further than the paper's bounds allow."""
+            super().compute_ranges()
+            for row in np.ndindex(table.shape) if as_published else ():
+                for successor, share in self.p_estimate[row].items():
+                    self.p_lower[row][successor] = self.q_lower(share, self.Nk[row], self.deltaSA)
+
+    class Sampler(base):
+        def VI(self, **options: Any) -> None:
+            self.r_sampled[:] = table
+            super().VI(**options)
+
+    class Imed(base):
+        def value_iteration(self) -> None:
+            self.rewards[:] = table
+            super().value_iteration()
+
+        def multinomial_imed(self, state: int) -> None:
+            """With an action's own reward as its highest. Its divergence has log(upper bound) added to it."""
+            self.rewards_distributions[state] = [{reward: 1} for reward in table[state]]
+            potentials, pulls = (
+                table[state] + self.transitions[state] @ self.phi,
+                self.state_action_pulls[state],
+            )
+            index = np.log(pulls)
+            for action in np.flatnonzero(potentials < potentials.max()):
+                self.max_reward, bound = table[state, action], table[state, action] + self.phi.max()
+                if bound > potentials.max():
+                    super().multinomial_imed(state)
+                    index[action] = self.index[action] - as_published * pulls[action] * np.log(bound)
+                else:
+                    index[action] = np.inf
+            self.index = index
+
+    return {"PSRL": Sampler, "IMEDRL": Imed}.get(name, Optimist)
 
 
 def plan(name: str, tolerance: float, kernels: Any, next_states: Any, rewards: Any) -> dict[str, Any]:
@@ -127,7 +191,103 @@ def _mdpsolver(matrices: list[Any], rewards: Any, tolerance: float, algorithm: s
     return solver.getPolicy(), seconds
 
 
+def discount(
+    name: str, tolerance: float, rate: float, kernels: Any, next_states: Any, rewards: Any
+) -> dict[str, Any]:
+    """As `plan`, for one of DISCOUNTERS at the discount `rate`. Each kernel has its own rewards."""
+    package, method = name.split()
+    prepare = {"QuantEcon": _quantecon, "mdpsolver": _discounted_mdpsolver, "mdpax": _mdpax}[package]
+    policies, seconds = [], 0.0
+    for kernel, table in zip(np.array(kernels), np.array(rewards), strict=True):
+        solve = prepare(kernel, np.array(next_states), table, rate, method, tolerance)
+        if package != "mdpsolver":  # The others compile. mdpsolver would start from its last answer.
+            solve()
+        began = time.perf_counter()
+        policy = solve()
+        seconds += time.perf_counter() - began
+        policies.append(np.ravel(policy).tolist())
+    return {"policies": policies, "seconds": seconds}
+
+
+def _rows(kernel: Any, next_states: Any) -> Any:
+    """[S x A, S], with no stored zeros."""
+    from scipy.sparse import csr_matrix
+
+    states, actions, slots = kernel.shape
+    where = np.arange(states * actions).repeat(slots), next_states.ravel()
+    matrix = csr_matrix((kernel.ravel(), where), shape=(states * actions, states))
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def _quantecon(
+    kernel: Any, next_states: Any, rewards: Any, rate: float, method: str, tolerance: float
+) -> Any:
+    from quantecon.markov import DiscreteDP
+
+    pairs = np.indices(rewards.shape).reshape(2, -1)
+    problem = DiscreteDP(rewards.ravel(), _rows(kernel, next_states), rate, *pairs)
+    return lambda: problem.solve(method, epsilon=tolerance, max_iter=10**6).sigma
+
+
+def _discounted_mdpsolver(
+    kernel: Any, next_states: Any, rewards: Any, rate: float, method: str, tolerance: float
+) -> Any:
+    import mdpsolver
+
+    matrix, actions, solver = _rows(kernel, next_states), rewards.shape[1], mdpsolver.model()
+
+    def nested(part: Any) -> list[Any]:
+        rows = [row.tolist() for row in np.split(part, matrix.indptr[1:-1])]
+        return [rows[at : at + actions] for at in range(0, len(rows), actions)]
+
+    solver.mdp(
+        rate, rewards.tolist(), tranMatProbs=nested(matrix.data), tranMatColumns=nested(matrix.indices)
+    )
+    return lambda: solver.solve(algorithm=method, tolerance=tolerance, parallel=False) or solver.getPolicy()
+
+
+def _mdpax(kernel: Any, next_states: Any, rewards: Any, rate: float, _: str, tolerance: float) -> Any:
+    import jax
+    from mdpax.core.problem import Problem
+    from mdpax.solvers.value_iteration import ValueIteration
+
+    jax.config.update("jax_enable_x64", True)
+    kernel, next_states, rewards = map(jax.numpy.asarray, (kernel, next_states, rewards))
+
+    class Tables(Problem):
+        """A random event is a slot."""
+
+        name = "tables"
+
+        def _construct_state_space(self) -> Any:
+            return jax.numpy.arange(kernel.shape[0])
+
+        def _construct_action_space(self) -> Any:
+            return jax.numpy.arange(kernel.shape[1])
+
+        def _construct_random_event_space(self) -> Any:
+            return jax.numpy.arange(kernel.shape[2])
+
+        def state_to_index(self, state: Any) -> Any:
+            return state[0]
+
+        def random_event_probability(self, state: Any, action: Any, event: Any) -> Any:
+            return kernel[state[0], action[0], event[0]]
+
+        def transition(self, state: Any, action: Any, event: Any) -> Any:
+            return next_states[state[0], action[0], event], rewards[state[0], action[0]]
+
+    solver = ValueIteration(Tables(), gamma=rate, epsilon=tolerance, verbose=0)
+
+    def solve() -> Any:
+        solver.values = 0 * solver.values
+        return np.array(solver.solve(10**6).policy)
+
+    return solve
+
+
 if __name__ == "__main__":
     with contextlib.redirect_stdout(io.StringIO()):
-        answer = {"learn": learn, "plan": plan}[sys.argv[1]](**json.load(sys.stdin))
+        answer = {"learn": learn, "plan": plan, "discount": discount}[sys.argv[1]](**json.load(sys.stdin))
     print(f"\n{json.dumps(answer)}")

@@ -5,6 +5,7 @@ error if the two sides' answers disagree. The first run installs the peers under
 """
 
 import argparse
+import functools
 import os
 import subprocess
 import sys
@@ -21,8 +22,8 @@ import peers
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
-from tsmdp_ppl._cli.main import _FUSED_LOOPS
 
+FUSED_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
 GRID = np.linspace(0.05, 0.95, 91)
 
 
@@ -164,6 +165,50 @@ def planners() -> None:
     )
 
 
+def fastest_discounter(mdps: list[tp.MDP]) -> tuple[float, str]:
+    """The fastest peer's plans a second, and its name. Each gets the loosest tolerance at which it is right."""
+    tables = {"kernels": [mdp.probs for mdp in mdps], "rewards": [mdp.rewards for mdp in mdps]}
+    gaps, found = np.array([tp.solve(mdp).gaps for mdp in mdps]), []
+    for name in peers.DISCOUNTERS:
+        for tolerance in (10, 0.1, 1e-3, 1e-5):
+            options = {"name": name, "tolerance": tolerance, "rate": mdps[0].criterion.discount}
+            theirs = peers.ask("discount", **options, next_states=mdps[0].next_states, **tables)
+            if np.take_along_axis(gaps, np.array(theirs["policies"])[..., None], axis=-1).max() < 1e-7:
+                found.append((len(mdps) / theirs["seconds"], name))
+                break
+    require(found, "no peer gives our policies")
+    return max(found)
+
+
+def discounted() -> None:
+    for name, family, values in [
+        ("a queue", models.queue(9999), {"theta": 0.4}),
+        (
+            "four queues",
+            models.queue_network(9, (0.9, 0.8, 0.7, 0.6)),
+            {"arrival": [0.15] * 4, "balking": 0.5},
+        ),
+    ]:
+        mdps = {
+            rate: family.with_criterion(tp.Discounted(rate)).at(**values) for rate in (0.999, 0.9, 0.999999)
+        }
+        compiling, _ = timed(functools.partial(tp.solve, mdps[0.999]))
+        ours, low, high = (timed(functools.partial(tp.solve, mdp), repeats=5)[0] for mdp in mdps.values())
+        theirs, peer = fastest_discounter([mdps[0.999]])
+        show(f"solve at 0.999, {name}, 10,000 states", compiling, 1 / ours, theirs, "plans/s", peer)
+        show("The same at 0.999999", 0, 1 / high, 1 / low, "plans/s", "ours at 0.9")
+
+    stock = models.perishable()
+    counts = tp.simulate(tp.TSMDP(stock), stock.at(demand=4), horizon=30, seeds=1).counts[0]
+    posteriors = [tp.fit(stock, counts, draws=250) for _ in range(4)]
+    compiling, _ = timed(posteriors[0].action_probabilities)
+    ours = min(timed(posterior.action_probabilities)[0] for posterior in posteriors[1:])
+    theirs, peer = fastest_discounter(
+        [stock.at(demand=x) for x in posteriors[0].samples["demand"].ravel()[::100]]
+    )
+    show("1,000 perishable draws", compiling, 1000 / ours, theirs, "plans/s", peer)
+
+
 def seeds_seconds(sampler: str) -> None:
     mdp = models.queue().on_grid(theta=GRID) if sampler == "exact" else models.queue()
     compiling, seconds, runs = run(
@@ -207,6 +252,7 @@ PARTS = {
     "learners": (learners, 1),
     "nuts": (nuts, 1),
     "planners": (planners, 1),
+    "discounted": (discounted, 1),
     "cores": (cores, 2),
     "cache": (cache, 2),
 }
@@ -233,7 +279,7 @@ def main() -> None:
     if set(options.parts) - set(PARTS):
         parser.error(f"the parts are {', '.join(PARTS)}")
     os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
-    os.environ["XLA_FLAGS"] = _FUSED_LOOPS if options.fused else ""
+    os.environ["XLA_FLAGS"] = FUSED_LOOPS if options.fused else ""
     print(f"JAX {jax.__version__}{', fused loops' * options.fused}\n", flush=True)
     print("| Work | Compiling | Ours | Beside | Ratio |\n|---|---|---|---|---|", flush=True)
     for part in options.parts or PARTS:

@@ -5,12 +5,15 @@ import gc
 import os
 import tempfile
 
+import examples
 import jax
 import matplotlib
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from matplotlib.figure import Figure
 
+import tsmdp_ppl as tp
 from tsmdp_ppl import models
 
 matplotlib.use("Agg")
@@ -90,3 +93,37 @@ def compilations():
             jax.monitoring.unregister_event_duration_listener(listen)
 
     return watch
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    """The figures that are saved, in order."""
+    saved, save = [], Figure.savefig
+
+    def keep(figure, *arguments, **options):
+        saved.append(figure)
+        save(figure, *arguments, **options)
+
+    monkeypatch.setattr(Figure, "savefig", keep)
+    return saved
+
+
+@pytest.fixture(scope="session")
+def workshop():
+    return tp.ParametricMDP(examples.workshop, start_state={"stock": 1, "mood": "calm"})
+
+
+@pytest.fixture(scope="session")
+def centre():
+    return tp.ParametricMDP(examples.centre)
+
+
+@pytest.fixture(scope="session")
+def lake():
+    """Gymnasium's lake, on a grid of slips."""
+    return models.frozen_lake().on_grid(slip=np.arange(1, 30) / 30)
+
+
+@pytest.fixture(scope="session")
+def fleet():
+    return models.fleet()

@@ -1,5 +1,6 @@
 """Small models whose posteriors are known."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -47,6 +48,15 @@ def two_modes(J=None):
     numpyro.sample("J", tp.Transitions(jnp.tile(jnp.stack([1 - up, up], axis=-1), (2, 1, 1))), obs=J)
 
 
+def hierarchy(J=None, centred=False):
+    spread = numpyro.sample("spread", dist.HalfNormal(1.0))
+    with numpyro.plate("actions", 6):
+        effects = numpyro.sample("effects", dist.Normal(0, spread if centred else 1))
+    chance = jax.nn.sigmoid(effects if centred else spread * effects)
+    numpyro.deterministic("reward", jnp.zeros((2, 6)))
+    numpyro.sample("J", tp.Transitions(jnp.tile(jnp.stack([chance, 1 - chance], axis=-1), (2, 1, 1))), obs=J)
+
+
 def rollout(mdp, policy, steps, rng, state=0):
     """The states, actions and next states of one trajectory."""
     states, thresholds = [state], mdp.probs.cumsum(axis=-1)
@@ -84,3 +94,45 @@ def two_state_family(parameters):
     up, down = np.split(np.array(parameters), 2, axis=1)
     probs = np.stack([np.stack([1 - up, up], axis=-1), np.stack([down, 1 - down], axis=-1)], axis=1)
     return listed_family(probs, [[0, 0], [1, 1]])
+
+
+def step_queue(J=None):
+    """The paper's queue, as one step."""
+    theta = numpyro.sample("theta", dist.Uniform(0.05, 0.95))
+
+    def step(length, server):
+        served = numpyro.sample("served", dist.Bernoulli(jnp.array([0.3, 0.8])[server] * (length > 0)))
+        arrived = numpyro.sample("arrived", dist.Bernoulli(theta))
+        return {
+            "length": jnp.minimum(length - served + arrived, 50)
+        }, 10 * served - 4 * server - 0.05 * length
+
+    tp.dynamics(step, states={"length": 51}, actions={"server": ["slow", "fast"]}, obs=J)
+
+
+def workshop(J=None):
+    """Two state variables, one of them text, and an action whose numbers are not its indices."""
+    luck = numpyro.sample("luck", dist.Beta(2, 2))
+
+    def step(stock, mood, effort):
+        made = numpyro.sample("made", dist.Bernoulli(luck * effort / 2))
+        sold = numpyro.sample("sold", dist.Bernoulli(0.5 * (stock > 0)))
+        changes = {"stock": jnp.minimum(stock - sold + made, 2), "mood": effort == 2}
+        return changes, 3 * sold - 0.3 * effort - 0.1 * mood
+
+    states = {"stock": 3, "mood": ["calm", "$tired$"]}
+    tp.dynamics(step, states=states, actions={"effort": [1, 2]}, obs=J)
+
+
+def centre(J=None, T=None):
+    """An M/M/c queue with room for six, in continuous time."""
+    calls, talk = numpyro.sample("calls", dist.Gamma(2, 1.0)), numpyro.sample("talk", dist.Gamma(3, 2.0))
+
+    def events(waiting, staff):
+        arrival = calls * (waiting < 6), {"waiting": waiting + 1}
+        return [
+            arrival,
+            (talk * jnp.minimum(waiting, staff), {"waiting": waiting - 1}),
+        ], -2 * staff - 3 * waiting
+
+    tp.jumps(events, states={"waiting": 7}, actions={"staff": [1, 2, 3]}, obs=J, times=T)

@@ -1,6 +1,7 @@
 """Independent answers for the tests: plain NumPy and SciPy, sharing no code with the library."""
 
 import itertools
+from fractions import Fraction
 
 import numpy as np
 from scipy.optimize import linprog
@@ -105,3 +106,76 @@ def problem_3(divergences, owners):
             )
             best = max(best, -result.fun) if result.success else best
     return best
+
+
+def leaky_mdp(rng, states):
+    """Exact probabilities [S, 2, S] and whole rewards. Rows have one or two likely successors, and often a leak."""
+    probs = np.full((states, 2, states), Fraction(0))
+    for state in range(states):
+        absorbing = rng.random() < 0.2
+        for row in probs[state]:
+            likely = [state] if absorbing else rng.integers(states, size=rng.choice([1, 1, 2]))
+            leak = Fraction(int(not absorbing and rng.random() < 0.5), 10 ** int(rng.integers(3, 16)))
+            np.add.at(row, likely, (1 - leak) / len(likely))
+            row[rng.integers(states)] += leak
+    return probs, rng.integers(0, 4, (states, 2))
+
+
+def exact_gains(probs, rewards, policy):
+    """A policy's gains in exact fractions: g = P g and g + h = r + P h, by Gauss-Jordan elimination."""
+    size, rows = len(policy), np.arange(len(policy))
+    identity = np.eye(size, dtype=int).astype(object)
+    step = identity - probs[rows, policy]
+    # The unknowns are h and then g. Some entries of h stay free, and g is determined.
+    system = np.block([[step, identity, rewards[rows, policy][:, None]], [0 * step, step, 0 * rows[:, None]]])
+    system, pivots = system * Fraction(1), {}
+    for column in range(2 * size):
+        free = [row for row in range(2 * size) if row not in pivots.values() and system[row, column]]
+        if free:
+            pivots[column] = pivot = free[0]
+            system[pivot] /= system[pivot, column]
+            for row in np.flatnonzero(system[:, column] != 0):
+                if row != pivot:
+                    system[row] -= system[row, column] * system[pivot]
+    return np.array([system[pivots[size + state], -1] for state in rows])
+
+
+def exact_optimal_gains(probs, rewards):
+    """The best of every policy, state by state."""
+    policies = itertools.product(range(rewards.shape[1]), repeat=len(rewards))
+    return np.max([exact_gains(probs, rewards, list(policy)) for policy in policies], axis=0)
+
+
+def discounted_values(probs, rewards, allowed, discount, terminal):
+    """The linear program: minimise the sum of V, subject to V >= r + discount P V, and V = 0 where it is terminal."""
+    states, actions = np.nonzero(allowed & ~terminal[:, None])
+    result = linprog(
+        np.ones(len(probs)),
+        A_ub=discount * probs[states, actions] - np.eye(len(probs))[states],
+        b_ub=-rewards[states, actions],
+        bounds=[(0, 0) if end else (None, None) for end in terminal],
+    )
+    return result.x if result.success else None
+
+
+def staged_values(probs, rewards, length, terminal, discount=1.0, policy=None):
+    """[length, S, A]: the action values at each stage, of the best policy or of `policy[length, S]`."""
+    values, stages = np.zeros(len(probs)), []
+    for stage in reversed(range(length)):
+        stages.insert(0, (rewards + discount * probs @ values) * ~terminal[:, None])
+        values = stages[0].max(axis=1) if policy is None else stages[0][np.arange(len(probs)), policy[stage]]
+    return np.array(stages)
+
+
+def exact_sums(probs, rewards, policy, discount):
+    """V = r + discount P V in exact fractions, where the last state is terminal. None if the policy need not end."""
+    rows = np.arange(len(policy))
+    step = np.eye(len(rows), dtype=int).astype(object) - discount * probs[rows, policy][:, :-1]
+    system = np.column_stack([step, rewards[rows, policy]]) * Fraction(1)
+    for column in rows:
+        if not system[column, column]:
+            return None
+        system[column] /= system[column, column]
+        for row in rows[rows != column]:
+            system[row] -= system[row, column] * system[column]
+    return system[:, -1]

@@ -12,14 +12,18 @@ import tsmdp_ppl as tp
 ROOT = Path(__file__).parent.parent
 # From the bottom up. A layer may import those before it.
 LAYERS = [
-    {"_base"},
+    {"_util"},
     {"_model"},
-    {"_posteriors", "_planning"},
+    {"_planning"},
+    {"_parametric"},
+    {"_sampling"},
     {"_learners"},
-    {"_drivers"},
-    {"_experiments", "_inference", "_logs", "_reports", "_theory", "gym", "plots", "models"},
+    {"_algorithm"},
+    {"_io"},
+    {"_run"},
+    {"_analysis", "_experiments", "gym", "plots", "models"},
     {"_cli"},
-    {"__init__", "__main__"},
+    {"__init__", "__main__", "_api"},
 ]
 RANK = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
 MODULES = {
@@ -52,7 +56,38 @@ def test_imports_follow_the_layers():
     edges = {(part_of(module), part_of(name)) for module, names in IMPORTS.items() for name in names}
     assert ("_learners", "_planning") in edges
     assert not [(importer, target) for importer, target in edges if RANK[target] > RANK[importer]]
-    assert not edges & {("_posteriors", "_planning"), ("_planning", "_posteriors")}
+
+
+def nodes(kind):
+    for module, path in MODULES.items():
+        yield from (
+            (module, node) for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, kind)
+        )
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def test_other_objects_private_members_are_left_alone():
+    named_tuples = {"_replace", "_make", "_fields", "_asdict"}
+    uses = [
+        f"{module}: {ast.unparse(node)}"
+        for module, node in nodes(ast.Attribute)
+        if is_private(node.attr)
+        and node.attr not in named_tuples
+        and ast.unparse(node.value) not in ("self", "cls", "super()")
+    ]
+    assert 0 < len(uses) < 20, uses
+    names = {name for names in IMPORTS.values() for name in names if name.count(".") > 1}
+    assert not [name for name in names - set(MODULES) if is_private(name.rpartition(".")[2])]
+
+
+def test_nothing_is_cloned_behind_its_constructor_or_cached_under_a_string():
+    assert not [module for module, node in nodes(ast.Attribute) if ast.unparse(node) == "object.__new__"]
+    # `memoized` keys a result by the function that made it, and nothing else reaches into its store.
+    readers = {module for module, node in nodes(ast.Attribute) if node.attr in ("_memo", "_cache")}
+    assert readers == {"tsmdp_ppl._util.memo"}
 
 
 def test_no_modules_import_each_other():
@@ -76,7 +111,7 @@ def code_of(path):
 )
 def test_models_and_notebooks_use_the_public_api_alone(path):
     source = code_of(path)
-    assert imported(source) <= {"tsmdp_ppl", "tsmdp_ppl.models", "tsmdp_ppl.plots"}
+    assert imported(source) <= {"tsmdp_ppl", "tsmdp_ppl.gym", "tsmdp_ppl.models", "tsmdp_ppl.plots"}
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Attribute):
             assert not node.attr.startswith("_") or node.attr.endswith("__")

@@ -4,10 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from tsmdp_ppl._base.checks import whole_number
-from tsmdp_ppl._base.errors import TSMDPError, unknown
-from tsmdp_ppl._base.mdp import MDP
-from tsmdp_ppl._drivers.agent import Agent
+from tsmdp_ppl._io.toy_text import tables_of
+from tsmdp_ppl._learners.known_rewards import fixed_rewards
+from tsmdp_ppl._model.criteria import Criterion, Episodes
+from tsmdp_ppl._model.mdp import MDP, layout_of, require_discrete_time
+from tsmdp_ppl._parametric import family_of
+from tsmdp_ppl._run.agent import Agent
+from tsmdp_ppl._util.checks import require_memory, whole_number
+from tsmdp_ppl._util.errors import TSMDPError, unknown, warn
 
 try:
     import gymnasium
@@ -17,11 +21,11 @@ except ModuleNotFoundError as error:
         "tsmdp_ppl.gym needs Gymnasium: pip install gymnasium", name=error.name
     ) from error
 
-__all__ = ["MDPEnv", "run_agent"]
+__all__ = ["MDPEnv", "from_env", "run_agent"]
 
 
 class MDPEnv(gymnasium.Env):
-    """An `MDP` as an environment that never terminates or truncates. Wrap it in `TimeLimit` for episodes.
+    """An `MDP` as an environment. It terminates in a terminal state, and truncates at an episode's length.
 
     `info["action_mask"]` marks the allowed actions. A masked action leaves the state as it is, pays the MDP's
     lowest reward, and sets `info["masked"]`.
@@ -30,21 +34,26 @@ class MDPEnv(gymnasium.Env):
     def __init__(self, mdp: MDP) -> None:
         if not isinstance(mdp, MDP):
             raise TSMDPError(f"MDPEnv needs an MDP, such as family.at(...), not a {type(mdp).__name__}")
-        self._mdp, self._state = mdp, mdp.start_state
+        require_discrete_time("a Gymnasium environment", mdp)
+        self._mdp, self._state, self._stage = mdp, mdp.start_state, 0
         self.observation_space, self.action_space = Discrete(mdp.num_states), Discrete(mdp.num_actions)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[int, dict[str, Any]]:
-        super().reset(seed=seed)
-        self._state = self._mdp.start_state
+        """Begin an episode. It gives the first state and the `info`."""
+        super().reset(seed=_seed(seed))
+        self._state, self._stage = self._mdp.start_state, 0
+        if (starts := layout_of(self._mdp).start_probs) is not None:
+            self._state = int(self.np_random.choice(len(starts), p=starts))
         return self._state, self._info(masked=False)
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        """The next state, the reward, whether it terminated or was truncated, and the `info`."""
         mdp = self._mdp
         row = self._state, whole_number("action", action, high=mdp.num_actions - 1)
         if not mdp.allowed[row]:
-            return self._state, float(mdp.rewards[mdp.allowed].min()), False, False, self._info(masked=True)
+            return self._stepped(mdp.rewards[mdp.allowed].min(), masked=True)
         self._state = int(self.np_random.choice(mdp.next_states[row], p=mdp.probs[row]))
         noise, mean = mdp.reward_noise, mdp.rewards[row]
         reward = (
@@ -52,10 +61,41 @@ class MDPEnv(gymnasium.Env):
             if isinstance(noise, str)
             else self.np_random.normal(mean, noise[row])
         )
-        return self._state, float(reward), False, False, self._info(masked=False)
+        return self._stepped(reward, masked=False)
+
+    def _stepped(self, reward: Any, masked: bool) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        layout, self._stage = layout_of(self._mdp), self._stage + 1
+        ends = bool(layout.terminal[self._state]), self._stage >= (layout.length or np.inf)
+        return self._state, float(reward), *ends, self._info(masked)
 
     def _info(self, masked: bool) -> dict[str, Any]:
         return {"action_mask": self._mdp.allowed[self._state].astype(np.int8), "masked": masked}
+
+
+def from_env(env: gymnasium.Env, criterion: Criterion = None) -> MDP:
+    """The MDP in the table `P` of a toy-text environment, such as FrozenLake, CliffWalking or Taxi.
+
+    A state that ends an episode is made to stay in place and pay nothing.
+
+    Args:
+        criterion: the default is `Episodes`, with the environment's terminal states and time limit.
+    """
+    length, layer = None, env
+    while isinstance(layer, gymnasium.Wrapper):
+        if isinstance(
+            layer, gymnasium.ObservationWrapper | gymnasium.ActionWrapper | gymnasium.RewardWrapper
+        ):
+            raise TSMDPError(
+                f"the table P does not show what the wrapper {type(layer).__name__} changes; remove it"
+            )
+        if isinstance(layer, gymnasium.wrappers.TimeLimit):
+            limit = layer.get_wrapper_attr("_max_episode_steps")
+            length = min(limit, length or limit)
+        layer = layer.env
+    tables, terminal = tables_of(layer)
+    if criterion is None and (length or terminal.any()):
+        criterion = Episodes(length, terminal)
+    return MDP(**tables, criterion=criterion)
 
 
 def run_agent(
@@ -63,10 +103,13 @@ def run_agent(
 ) -> np.ndarray:
     """Let `agent` control a discrete environment, resetting it whenever an episode ends.
 
+    If the model has episodes, one ends when either the model or the environment says so.
+
     Args:
         steps: how many times to call `env.step`.
         seed: for the first reset.
-        terminal: how the model, in which time never stops, sees a termination. `"visit"`: the agent moves to
+        terminal: how a model of the long-run average, in which time never stops, sees a termination.
+            `"visit"`: the agent moves to
             the terminal state, and from there to the state after the reset. `"skip"`: it moves straight to
             the state after the reset. A reset after a truncation is never observed as a transition.
 
@@ -76,28 +119,63 @@ def run_agent(
     if terminal not in ("visit", "skip"):
         raise unknown("value of terminal", terminal, ("visit", "skip"))
     mdp = agent.learner.mdp
+    require_discrete_time("a Gymnasium environment", mdp)
     first_state = _first_index("observation", env.observation_space, mdp.num_states)
     first_action = _first_index("action", env.action_space, mdp.num_actions)
-    rewards = np.zeros(whole_number("steps", steps))
+    steps, learns = whole_number("steps", steps), agent.rewards is not None
+    require_memory(2 * steps, f"the rewards of {steps:,} steps", "call run_agent again and again instead")
+    rewards, rows = np.zeros(steps), np.zeros(steps, dtype=int)
 
-    state = int(env.reset(seed=seed)[0]) - first_state
+    layout, mismatches = layout_of(mdp), 0
+    terminal = terminal if layout.criterion is None else "reset"
+
+    def reset(seed: int | None = None) -> int:
+        if layout.episodic:
+            agent.end_episode()
+        return int(env.reset(seed=seed)[0]) - first_state
+
+    state = reset(_seed(seed))
     for step in range(len(rewards)):
         action = agent.act(state)
         observation, reward, terminated, truncated, _ = env.step(action + first_action)
         rewards[step], reached = float(reward), int(observation) - first_state
-        following = int(env.reset()[0]) - first_state if terminated or truncated else reached
-        agent.observe(
-            state, action, following if terminated and terminal == "skip" else reached, rewards[step]
-        )
+        rows[step], paid = state * mdp.num_actions + action, rewards[step] if learns else None
+        if terminated and terminal == "skip":
+            agent.observe(state, action, following := reset(), paid)
+        else:
+            agent.observe(state, action, reached, paid)
+            mismatches += bool(layout.length and truncated and not terminated and agent.stage)
+            following = reset() if terminated or truncated or agent.stage == 0 else reached
         if terminated and terminal == "visit":
             try:
-                agent.observe(reached, agent.act(reached), following, 0.0)
+                agent.observe(reached, agent.act(reached), following, 0.0 if learns else None)
             except TSMDPError as error:
                 raise TSMDPError(
-                    f"{error}; a terminal state must lead to the states that a reset gives"
+                    f"{error}; a terminal state must lead to the states that a reset gives, or the model needs "
+                    "criterion=tp.Episodes(...)"
                 ) from None
         state = following
+    if mismatches:
+        warn(
+            f"the environment cut {mismatches:,} episodes short of the model's length, {layout.length}, so the agent "
+            "planned for steps that it did not have; give Episodes the environment's time limit"
+        )
+    if not learns and steps > 1 and (known := fixed_rewards(family_of(mdp))) is not None:
+        excess = rewards - known.ravel()[rows]
+        if (
+            abs(excess.mean())
+            > 5 * np.abs(excess - excess.mean()).max() / np.sqrt(steps) + 1e-6 * np.abs(known).max()
+        ):
+            warn(
+                f"the environment paid {rewards.mean():.4g} a step where the model expects "
+                f'{rewards.mean() - excess.mean():.4g}, and without a site "R" the agent plans for the model\'s'
+            )
     return rewards
+
+
+def _seed(seed: Any) -> int | None:
+    """Gymnasium takes only Python's own int."""
+    return None if seed is None else whole_number("seed", seed, high=2**256)
 
 
 def _first_index(kind: str, space: Any, size: int) -> int:

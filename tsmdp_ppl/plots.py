@@ -6,11 +6,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from tsmdp_ppl._base.errors import unknown
-from tsmdp_ppl._inference.fit import Posterior
-from tsmdp_ppl._reports.summary import mean_interval
-from tsmdp_ppl._reports.tables import CURVE_LABELS, Results, as_table, at_horizon, varied_options
-from tsmdp_ppl._theory.analysis import Analysis
+from tsmdp_ppl._analysis import policy_plot, replay_plot
+from tsmdp_ppl._analysis.fit import Posterior
+from tsmdp_ppl._analysis.recommendation import Recommendation, certainty
+from tsmdp_ppl._analysis.replay import Replay
+from tsmdp_ppl._analysis.summary import mean_interval
+from tsmdp_ppl._analysis.tables import CURVE_LABELS, Results, as_table, at_horizon, varied_options
+from tsmdp_ppl._analysis.theory.analysis import Analysis
+from tsmdp_ppl._model.criteria import measure
+from tsmdp_ppl._model.layout import Layout
+from tsmdp_ppl._model.mdp import layout_of
+from tsmdp_ppl._planning.solve import Solution, mdp_of
+from tsmdp_ppl._util.checks import whole_number
+from tsmdp_ppl._util.errors import TSMDPError, unknown
+from tsmdp_ppl._util.text import resolved
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,8 +31,11 @@ __all__ = [
     "curves",
     "decision_regions",
     "divergences",
+    "draws",
     "losses",
     "optimal_gains",
+    "policies",
+    "policy",
     "return_times",
 ]
 
@@ -36,6 +48,7 @@ def curves(
     variable: str = "gap_regret",
     *,
     log_time: bool = False,
+    log_scale: bool = False,
     ax: "Axes | None" = None,
 ) -> "Axes":
     """The mean over seeds against time, for each learner.
@@ -46,6 +59,8 @@ def curves(
         runs: from `simulate` (one, a list of them, or a dict of them by name), or a sweep's table or some of its rows.
         variable: one of its curves.
         log_time: use a logarithmic time axis, on which logarithmic growth is a straight line.
+        log_scale: use a logarithmic axis for the variable, for learners that are orders of magnitude apart. It is
+            linear around zero if some mean ends at zero or below.
     """
     table, ax = as_table(runs, variable), _axes(ax)
     lines, labels = [], []
@@ -61,9 +76,44 @@ def curves(
             ax.fill_between(time, mean - half_width, mean + half_width, alpha=0.3, **band)
         lines.append(line)
         labels.append(label)
-    ax.set(xlabel="step", ylabel=CURVE_LABELS[variable], xscale="log" if log_time else "linear")
+    ax.set(
+        xlabel="jump" if "elapsed" in table and table["elapsed"].notna().all() else "step",
+        ylabel=CURVE_LABELS[variable],
+        xscale="log" if log_time else "linear",
+    )
+    if log_scale:
+        means = np.concatenate([np.asarray(line.get_ydata()) for line in lines])
+        if all(np.asarray(line.get_ydata())[-1] > 0 for line in lines):
+            ax.set_yscale("log")
+            ax.set_ylim(bottom=max(means[means > 0].min(), 1e-7 * means.max()) / 2)
+        else:
+            ax.set_yscale("symlog")
     _legend(ax, lines, labels, frameon=False)
     return ax
+
+
+def draws(
+    run: Replay, site: str | None = None, *, log_time: bool = False, ax: "Axes | None" = None
+) -> "Axes":
+    """Each epoch's draw against time, beside the truth: of one latent site, or of all. It shows up to ten entries."""
+    _require_replay("draws", run)
+    _legend(ax := _axes(ax), *replay_plot.draws(ax, run, site, log_time), **_ABOVE)
+    return ax
+
+
+def policies(run: Replay, *, stage: int = 0, log_time: bool = False, ax: "Axes | None" = None) -> "Axes":
+    """Which policy was played when: each state's action against time, pale where it was optimal in the truth.
+
+    A stochastic policy shows its likeliest action. Where episodes have a length, it is the policy at this `stage`.
+    """
+    _require_replay("policies", run)
+    replay_plot.policies(ax := _axes(ax), run, stage, log_time)
+    return ax
+
+
+def _require_replay(caller: str, run: object) -> None:
+    if not isinstance(run, Replay):
+        raise TSMDPError(f"plots.{caller} needs the result of tp.replay, not a {type(run).__name__}")
 
 
 def against_option(
@@ -74,27 +124,63 @@ def against_option(
     if option not in varied_options(table):
         raise unknown("varied option", option, varied_options(table))
     final, handles, labels = at_horizon(table.dropna(subset=option)), [], []
+    places = final[option].unique().tolist()
     rest = ["model", "truth", *(name for name in varied_options(table) if name != option)]
     differing = [name for name in rest if final[name].nunique(dropna=False) > 1]
     for (*others, learner), rows in final.groupby([*differing, "learner"], sort=False, dropna=False):
         points = {size: mean_interval(part[variable].to_numpy()) for size, part in rows.groupby(option)}
         means, half_widths = np.transpose(list(points.values()))
-        handles.append(ax.errorbar(list(points), means, half_widths, marker="o", capsize=3).lines[0])
+        x = list(points) if pd.api.types.is_numeric_dtype(final[option]) else list(map(places.index, points))
+        handles.append(ax.errorbar(x, means, half_widths, marker="o", capsize=3).lines[0])
         labels.append(
             ", ".join([*(f"{name} {value}" for name, value in zip(differing, others, strict=True)), learner])
         )
+    if not pd.api.types.is_numeric_dtype(final[option]):
+        _text_ticks(ax, range(len(places)), places)
     ax.set_xlabel(option, parse_math=False)
     ax.set_ylabel(f"final {CURVE_LABELS[variable]}")
     _legend(ax, handles, labels, frameon=False)
     return ax
 
 
+def policy(
+    result: Solution | Posterior | Recommendation, *, stage: int = 0, ax: "Axes | None" = None
+) -> "Axes":
+    """The action in each state: a step plot for one state variable, and a heat map for more.
+
+    For a posterior it is the likeliest policy. There, and for a recommendation, a ring marks each action that is under
+    90% sure to be optimal.
+    Where episodes have a length, it is the policy at this `stage`. Terminal states are left blank.
+    """
+    if isinstance(result, Solution):
+        layout = layout_of(mdp_of(result))
+        return policy_plot.draw(_axes(ax), layout, _at_stage(layout, result.policy, stage), None)
+    if isinstance(result, Recommendation):
+        layout, sureness, _ = certainty(result)
+        return policy_plot.draw(
+            _axes(ax), layout, *(_at_stage(layout, part, stage) for part in (result.policy, sureness))
+        )
+    if not isinstance(result, Posterior):
+        raise TSMDPError(
+            f"plots.policy needs the result of solve, fit or recommend, not a {type(result).__name__}"
+        )
+    layout = layout_of(result.mdp)
+    likeliest = _at_stage(layout, result.likeliest_policy()[0], stage)
+    sureness = _at_stage(layout, result.action_probabilities(), stage)[np.arange(len(likeliest)), likeliest]
+    return policy_plot.draw(_axes(ax), layout, likeliest, sureness)
+
+
+def _at_stage(layout: Layout, table: np.ndarray, stage: int) -> np.ndarray:
+    return table[whole_number("stage", stage, high=layout.length - 1)] if layout.length else table
+
+
 def action_probabilities(posterior: Posterior, *, ax: "Axes | None" = None) -> "Axes":
-    """The probability that each action is optimal in each state, stacked.
+    """The probability that each action is optimal in each state, at an episode's first stage, stacked.
 
     Where actions tie, the probabilities add up to more than 1, and the stack is scaled to fit.
     """
     ax, mdp, probabilities = _axes(ax), posterior.mdp, posterior.action_probabilities()
+    probabilities = _at_stage(layout_of(mdp), probabilities, 0)
     probabilities = probabilities / probabilities.sum(axis=1, keepdims=True)
     tops, edges = probabilities.cumsum(axis=1), np.arange(mdp.num_states + 1) - 0.5
     bands = [
@@ -102,24 +188,33 @@ def action_probabilities(posterior: Posterior, *, ax: "Axes | None" = None) -> "
         for top, own in zip(tops.T, probabilities.T, strict=True)
     ]
     ax.set(xlabel="state", ylabel="probability of being optimal", xlim=edges[[0, -1]], ylim=(0, 1))
-    if mdp.num_states <= 12:
-        ax.set_xticks(
-            range(mdp.num_states), mdp.state_names or map(str, range(mdp.num_states)), parse_math=False
-        )
+    if mdp.state_names or mdp.num_states <= 12:
+        ticks = range(0, mdp.num_states, -(-mdp.num_states // 12))
+        _text_ticks(ax, ticks, [mdp.state_names[state] if mdp.state_names else state for state in ticks])
     names = mdp.action_names or [f"action {action}" for action in range(mdp.num_actions)]
     _legend(ax, bands, list(names), **_ABOVE)
     return ax
 
 
-def optimal_gains(posterior: Posterior, *, ax: "Axes | None" = None) -> "Axes":
-    """The posterior of the optimal gain."""
-    gains = posterior.optimal_gains()
-    return _histogram(_axes(ax), gains, float(gains.mean()), "optimal gain")
+def optimal_gains(
+    posterior: Posterior, *, weights: ArrayLike | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """The posterior of the optimal gain, or of the optimal value under another criterion."""
+    gains = posterior.optimal_gains(weights)
+    return _histogram(_axes(ax), gains, float(gains.mean()), f"optimal {measure(posterior.mdp.criterion)}")
 
 
-def losses(posterior: Posterior, policy: ArrayLike, *, ax: "Axes | None" = None) -> "Axes":
-    """The posterior of the reward per step that `policy[S]` gives up."""
-    return _histogram(_axes(ax), posterior.losses(policy), posterior.expected_loss(policy), "loss of gain")
+def losses(
+    posterior: Posterior, policy: ArrayLike, *, weights: ArrayLike | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """The posterior of the gain, or the value, that a policy gives up."""
+    if not np.isfinite(mean := posterior.expected_loss(policy, weights)):
+        raise TSMDPError(
+            "the loss is infinite, because the policy may keep an episode going for ever at a cost"
+        )
+    return _histogram(
+        _axes(ax), posterior.losses(policy, weights), mean, f"loss of {measure(posterior.mdp.criterion)}"
+    )
 
 
 def decision_regions(analysis: Analysis, *, ax: "Axes | None" = None) -> "Axes":
@@ -166,6 +261,8 @@ def constants(analysis: Analysis, *, ax: "Axes | None" = None) -> "Axes":
     ax.bar_label(bars, [f"{value:.4g}" for value in bounds.values()])
     if not analysis.theorem1_exact:
         ax.plot([1, 1], [low, high], color="black", marker="_", markersize=20)
+    if not analysis.assumptions["grain_of_truth"].holds:
+        ax.set_title("The theorem does not apply")
     ax.margins(y=0.1)
     ax.set(ylabel="suboptimal-policy steps per unit of log T", ylim=(0, None))
     return ax
@@ -204,8 +301,21 @@ def _histogram(ax: "Axes", draws: np.ndarray, mean: float, label: str) -> "Axes"
     )
     ax.set(xlabel=label, ylabel="share of draws")
     ax.locator_params(axis="x", nbins=5)
-    _legend(ax, [ax.axvline(mean, color="black", linestyle="--")], [f"mean {mean:.4g}"], frameon=False)
+    _legend(
+        ax,
+        [ax.axvline(mean, color="black", linestyle="--")],
+        [f"mean {resolved(mean, 0 if flat else draws.std())}"],
+        frameon=False,
+    )
     return ax
+
+
+def _text_ticks(ax: "Axes", ticks: range, labels: list[Any]) -> None:
+    texts = list(map(str, labels))
+    slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(
+        ticks, texts, parse_math=False, **(slanted if len(texts) * max(map(len, texts)) > 36 else {})
+    )
 
 
 def _legend(ax: "Axes", handles: list[Any], labels: list[str], **style: Any) -> None:

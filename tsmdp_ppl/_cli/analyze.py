@@ -5,9 +5,9 @@ import dataclasses
 from pathlib import Path
 
 from tsmdp_ppl import plots
+from tsmdp_ppl._analysis.theory.analysis import Analysis, analyze
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import output, printing
-from tsmdp_ppl._theory.analysis import Analysis, analyze
 
 _FILES = ("analysis.json", "analysis.png")
 _OPTIONS = {
@@ -33,7 +33,8 @@ def execute(arguments: argparse.Namespace) -> None:
     mdp = shared.family(arguments)
     truth = shared.truth(mdp, arguments)
     analysis = analyze(mdp, truth, **{name: getattr(arguments, name) for name in _OPTIONS})
-    results = {"model": mdp.name, "truth": truth.parameters, **dataclasses.asdict(analysis)}
+    names = {"state_names": mdp.state_names, "action_names": mdp.action_names}
+    results = {"model": mdp.name, "truth": truth.parameters, **names, **dataclasses.asdict(analysis)}
     print(printing.as_json(results) if arguments.json else f"{mdp.name}\n{truth}\n{analysis}")
     if arguments.out:
         writers = (

@@ -8,17 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from tsmdp_ppl._base.errors import TSMDPError
-from tsmdp_ppl._base.mdp import MDP
-from tsmdp_ppl._experiments.names import named_family
-from tsmdp_ppl._model.family import ParametricMDP
-from tsmdp_ppl._posteriors.choice import SAMPLERS
-from tsmdp_ppl._posteriors.target import ACCEPTANCE
+from tsmdp_ppl._experiments.names import named_family, under
+from tsmdp_ppl._model.mdp import MDP
+from tsmdp_ppl._parametric import ParametricMDP
+from tsmdp_ppl._sampling.sampler import SAMPLERS
+from tsmdp_ppl._sampling.target import ACCEPTANCE
+from tsmdp_ppl._util.errors import TSMDPError
 
 
 def add_model(parser: argparse.ArgumentParser, *, grid: bool = True) -> None:
     parser.add_argument("model", metavar="MODEL", help="a built-in model's name, or file.py:name")
     add_settings(parser, "--set", "OPTION=VALUE", "an argument of the model's factory, as in capacity=200")
+    parser.add_argument(
+        "--discount", type=float, help="maximise the discounted sum (default: the model's criterion)"
+    )
+    parser.add_argument(
+        "--episode-length", type=number, metavar="N", help="maximise the sum over episodes of N steps"
+    )
     parser.set_defaults(grid=[])
     if grid:
         add_settings(
@@ -82,19 +88,26 @@ def _grid(text: str) -> Any:
 
 
 def family(arguments: argparse.Namespace) -> ParametricMDP:
-    """The model that MODEL, --set and --grid name."""
-    return named_family(
+    """The model that MODEL and the flags of `add_model` name."""
+    mdp = named_family(
         arguments.model, settings("--set", arguments.set), settings("--grid", arguments.grid, _grid)
     )
+    return under(mdp, arguments.discount, arguments.episode_length)
 
 
-def truth(mdp: ParametricMDP, arguments: argparse.Namespace) -> MDP:
-    values = settings("--truth", arguments.truth)
+def site_values(mdp: ParametricMDP, flag: str, pairs: list[str]) -> dict[str, Any]:
+    """SITE=VALUE pairs. A flat list is given the site's shape."""
+    values = settings(flag, pairs)
     for site, shape in mdp.sites.items():
         value = values.get(site)
         flat = isinstance(value, tuple | list) and all(isinstance(entry, int | float) for entry in value)
         if (flat or isinstance(value, int | float)) and np.size(values[site]) == math.prod(shape):
             values[site] = np.reshape(values[site], shape)
+    return values
+
+
+def truth(mdp: ParametricMDP, arguments: argparse.Namespace) -> MDP:
+    values = site_values(mdp, "--truth", arguments.truth)
     if missing := [site for site in mdp.sites if site not in values and set(values) <= set(mdp.sites)]:
         raise TSMDPError(f"{missing[0]!r} needs a value: add --truth {missing[0]}=...")
     return mdp.at(**values)

@@ -1,75 +1,113 @@
 """Fit a model to a log: its parameters, whether it fits, and what to do."""
 
 import argparse
+import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tsmdp_ppl import plots
+from tsmdp_ppl._analysis.fit import Posterior, fit
+from tsmdp_ppl._analysis.recommendation import Recommendation, interval, unit_of
+from tsmdp_ppl._analysis.tables import write_csv
 from tsmdp_ppl._cli import arguments as shared
-from tsmdp_ppl._cli import output, printing
-from tsmdp_ppl._inference.fit import Posterior, fit
-from tsmdp_ppl._logs.reader import read_log
+from tsmdp_ppl._cli import logs, output, printing, report
+from tsmdp_ppl._io.logs.reader import Log, details
+from tsmdp_ppl._model.criteria import measure
+from tsmdp_ppl._model.mdp import layout_of
+from tsmdp_ppl._util.errors import TSMDPWarning
+from tsmdp_ppl._util.text import resolved
 
-_FILES = ("posterior.nc", "decisions.png")
+_FILES = ("posterior.nc", "decisions.png", "policy.csv", "report.html")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     shared.add_model(parser)
-    parser.add_argument("log", metavar="LOG", type=Path, help="a CSV or TSV file")
-    about = "the log's name for state, action, next_state, count, id or time, or - if it has none"
-    shared.add_settings(parser, "--column", "ROLE=NAME", about)
-    parser.add_argument("--labels", choices=("names", "indices"), help="for a model whose names are numbers")
-    parser.add_argument("--encoding", help="the log's text encoding (default: detected)")
-    parser.add_argument("--draws", type=shared.number, default=1000, help="for each chain (default: 1000)")
-    parser.add_argument("--chains", type=shared.number, default=4, help="(default: 4)")
-    parser.add_argument("--seed", type=shared.number, default=0, help="(default: 0)")
-    shared.add_sampler(parser)
+    logs.add_log(parser)
     output.add_out(parser, _FILES)
     shared.add_json(parser)
 
 
 def execute(arguments: argparse.Namespace) -> None:
     output.check_out(arguments)
-    mdp = shared.family(arguments)
-    columns = shared.settings("--column", arguments.column, lambda name: None if name == "-" else name)
-    counts = read_log(
-        arguments.log, mdp, columns=columns, labels=arguments.labels, encoding=arguments.encoding
-    )
-    options = {name: getattr(arguments, name) for name in ("draws", "chains", "seed")}
-    posterior = fit(mdp, counts, **options, **shared.sampler(arguments))
-
-    check, gains = posterior.check(), posterior.optimal_gains()
-    policy, chance = posterior.likeliest_policy()
-    loss, (low, high) = posterior.expected_loss(policy), np.quantile(gains, [0.025, 0.975])
+    with printing.noting_warnings() as concerns:
+        mdp = shared.family(arguments)
+        log = logs.read(mdp, arguments)
+        posterior = fit(mdp, log, **logs.fit_options(arguments))
+        check, advice = posterior.check(), posterior.recommend()
+        # No one start state speaks for separate groups.
+        weights = advice.weights if advice.groups.index[0] != "all" and log.counts.any() else None
+        gains, (policy, chance) = posterior.optimal_gains(weights), posterior.likeliest_policy()
+        loss, (low, high) = posterior.expected_loss(policy, weights), np.quantile(gains, [0.025, 0.975])
+    word, layout = measure(mdp.criterion), layout_of(mdp)
     if arguments.json:
         results = {
-            "model": mdp.name,
-            "transitions": counts.sum(),
+            **printing.described(mdp),
+            "transitions": log.counts.sum(),
             "sampler": posterior.sampler,
             "parameters": posterior.summary().to_dict("index"),
-            "optimal_gain": {"mean": gains.mean(), "2.5%": low, "97.5%": high},
+            f"optimal_{word}": {"mean": gains.mean(), "2.5%": low, "97.5%": high},
             "likeliest_policy": {"policy": policy, "probability": chance, "expected_loss": loss},
+            "state_names": mdp.state_names,
             "action_names": mdp.action_names,
             "action_probabilities": posterior.action_probabilities(),
             "check": vars(check),
+            "log": _log_record(log),
+            "recommendation": _advice_record(advice),
         }
         printing.print_json(results)
     else:
-        print(f"{posterior}\n\nOptimal gain: {gains.mean():.5g} (95% interval {low:.5g} to {high:.5g})")
-        print(f"Likeliest optimal policy (probability {chance:.2f}, expected loss {loss:.2g} a step):")
-        print(mdp._layout.policy_text(policy), check, sep="\n\n")
+        shown = [resolved(gain, high - low, 5) for gain in (gains.mean(), low, high)]
+        over = "" if weights is None else ", weighted over the groups"
+        print(
+            f"{log}\n\n{posterior}\n\nOptimal {word}: {shown[0]} (95% interval {shown[1]} to {shown[2]}){over}"
+        )
+        print(
+            f"Likeliest optimal policy (probability {chance:.2f}, expected loss {loss:.2g} {unit_of(layout)}):"
+        )
+        same = np.array_equal(policy, advice.policy)
+        print("the recommended one" if same else layout.policy_text(policy), advice, check, sep="\n\n")
     if arguments.out:
+        findings = report.Findings(
+            arguments.log.name, arguments.period, log, posterior, check, advice, concerns
+        )
         writers = (
             lambda path: posterior.to_arviz().to_netcdf(str(path), engine="h5netcdf"),
-            lambda path: _save_figure(posterior, policy, path),
+            lambda path: _save_figure(posterior, advice, weights, path),
+            lambda path: write_csv(advice.table, path),
+            lambda path: path.write_text(report.page(findings), encoding="utf-8", errors="replace"),
         )
         output.write_out(arguments, dict(zip(_FILES, writers, strict=True)))
 
 
-def _save_figure(posterior: Posterior, policy: np.ndarray, path: Path) -> None:
+def _log_record(log: Log) -> dict[str, Any]:
+    account = details(log)[0]
+    return {"rows": account.rows, "columns_used": account.used, "columns_ignored": account.ignored}
+
+
+def _advice_record(advice: Recommendation) -> dict[str, Any]:
+    saving = None
+    if advice.saving is not None:
+        saving = dict(
+            zip(("mean", "2.5%", "97.5%"), (advice.saving.mean(), *interval(advice.saving)), strict=True)
+        )
+    return {
+        "policy": advice.policy,
+        "expected_loss": advice.expected_loss,
+        "saving": saving,
+        "groups": advice.groups.to_dict("index"),
+        "table": advice.table.to_dict("records"),
+    }
+
+
+def _save_figure(
+    posterior: Posterior, advice: Recommendation, weights: np.ndarray | None, path: Path
+) -> None:
     figure, (actions, gains, losses) = output.figure(3, posterior.mdp.name)
-    plots.action_probabilities(posterior, ax=actions)
-    plots.optimal_gains(posterior, ax=gains)
-    plots.losses(posterior, policy, ax=losses).set_xlabel("loss of gain under the likeliest policy")
+    with warnings.catch_warnings(action="ignore", category=TSMDPWarning):  # they have been shown once
+        plots.action_probabilities(posterior, ax=actions)
+        plots.optimal_gains(posterior, weights=weights, ax=gains)
+        plots.losses(posterior, advice.policy, weights=advice.weights, ax=losses)
+    losses.set_xlabel(f"{losses.get_xlabel()} under the recommended policy")
     figure.savefig(path)

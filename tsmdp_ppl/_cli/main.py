@@ -7,26 +7,24 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
-import jax
-
-from tsmdp_ppl._base.errors import TSMDPError, TSMDPWarning
-from tsmdp_ppl._base.version import VERSION
-from tsmdp_ppl._cli import analyze, fit, models, plot, run, solve, sweep
+from tsmdp_ppl._cli import advise, analyze, fit, models, plot, replay, run, solve, sweep
+from tsmdp_ppl._util.compile_cache import use_cache
+from tsmdp_ppl._util.errors import TSMDPError, TSMDPWarning
+from tsmdp_ppl._util.version import VERSION
 
 _COMMANDS = {
     "models": models,
     "solve": solve,
     "run": run,
+    "replay": replay,
     "fit": fit,
+    "advise": advise,
     "analyze": analyze,
     "sweep": sweep,
     "plot": plot,
 }
-# Compiles each small loop as one kernel. JAX 0.10 otherwise schedules its operations one by one.
-_FUSED_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -60,20 +58,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("tsmdp: interrupted", file=sys.stderr)
         return 130
+    except Exception as error:
+        if os.environ.get("TSMDP_TRACEBACK"):
+            raise
+        _say("error", f"{type(error).__name__}: {error} (TSMDP_TRACEBACK=1 shows where)")
+        return 70
 
 
 def console() -> NoReturn:
-    if "xla_backend_extra_options" not in (flags := os.environ.get("XLA_FLAGS", "")):
-        os.environ["XLA_FLAGS"] = f"{flags} {_FUSED_LOOPS}".strip()
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        with contextlib.suppress(OSError, RuntimeError):  # no home, or a read-only one: go without
-            cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tsmdp_ppl"
-            cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(cache))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    # Tracing makes many objects, and each full collection would walk through all that has been imported.
+    with contextlib.suppress(TSMDPError):  # no home, or a read-only one: go without
+        use_cache()
     gc.freeze()
-    gc.set_threshold(100_000)
     sys.exit(main())
 
 

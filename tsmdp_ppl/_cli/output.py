@@ -2,16 +2,19 @@
 
 import argparse
 import os
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tsmdp_ppl._base.errors import TSMDPError
-from tsmdp_ppl._base.files import replacing
+from tsmdp_ppl._util.errors import TSMDPError
+from tsmdp_ppl._util.files import as_path, replacing
 
 
 def add_out(parser: argparse.ArgumentParser, files: Sequence[str], default: str = "") -> None:
-    parser.add_argument("--out", type=Path, metavar="FOLDER", help=f"write {', '.join(files)} there{default}")
+    parser.add_argument(
+        "--out", type=as_path, metavar="FOLDER", help=f"write {', '.join(files)} there{default}"
+    )
     parser.add_argument(
         "--overwrite", action="store_true", help="replace those files if the folder is in use"
     )
@@ -47,7 +50,8 @@ def figure(panels: int, title: str) -> tuple[Any, Any]:
     from matplotlib.figure import Figure
 
     made = Figure(figsize=(4 * panels, 4), dpi=130, layout="constrained")
-    made.suptitle(title, parse_math=False, wrap=True)
+    # Matplotlib's own wrapping reads text between dollar signs as mathematics, whatever parse_math says.
+    made.suptitle(textwrap.fill(title, 42 * panels), parse_math=False)
     return made, made.subplots(1, panels)
 
 

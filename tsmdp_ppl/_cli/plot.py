@@ -9,17 +9,18 @@ import pandas as pd
 import xarray as xr
 
 from tsmdp_ppl import plots
-from tsmdp_ppl._base.errors import TSMDPError
+from tsmdp_ppl._analysis.comparison import compare
+from tsmdp_ppl._analysis.tables import CURVE_LABELS, as_table, read_runs, varied_options, write_csv
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import output, printing
 from tsmdp_ppl._experiments.store import load_sweep
-from tsmdp_ppl._reports.comparison import compare
-from tsmdp_ppl._reports.tables import CURVE_LABELS, as_table, varied_options, write_csv
+from tsmdp_ppl._util.files import as_path
+from tsmdp_ppl._util.text import file_names
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "results", metavar="RESULTS", type=Path, help="a sweep's folder, or a runs.nc or its folder"
+        "results", metavar="RESULTS", type=as_path, help="a sweep's folder, or a runs.nc or its folder"
     )
     parser.add_argument(
         "--variable", default="gap_regret", choices=CURVE_LABELS, help="(default: gap_regret)"
@@ -27,6 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--baseline", metavar="LABEL", help="the learner to compare with (default: the first)"
     )
+    parser.add_argument("--log-scale", action="store_true", help="draw the curves on a logarithmic scale")
     output.add_out(
         parser, ("comparison.csv", "curves-N.png", "against-OPTION.png"), " (default: plots/ beside them)"
     )
@@ -42,14 +44,16 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.json:
         printing.print_json({variable: comparison.to_dict("records")})
     else:
-        printing.print_comparison(comparison, CURVE_LABELS[variable])
+        print(comparison)
     writers: dict[str, Callable[[Path], object]] = {
         "comparison.csv": functools.partial(write_csv, comparison)
     }
     for number, (task, rows) in enumerate(table.groupby("task", sort=False), 1):
-        writers[f"curves-{number}.png"] = functools.partial(_save_curves, rows, task, variable)
-    for option in varied_options(table):
-        writers[f"against-{option}.png"] = functools.partial(_save_against, table, option, variable)
+        writers[f"curves-{number}.png"] = functools.partial(
+            _save_curves, rows, task, variable, arguments.log_scale
+        )
+    for option, name in file_names(varied_options(table)).items():
+        writers[f"against-{name}.png"] = functools.partial(_save_against, table, option, variable)
     output.write_out(arguments, writers)
 
 
@@ -57,17 +61,14 @@ def _load(source: Path) -> xr.Dataset | pd.DataFrame:
     file = source / "runs.nc" if source.is_dir() else source
     if source.is_dir() and not file.exists():
         return load_sweep(source)
-    try:
-        return xr.load_dataset(file, engine="h5netcdf")
-    except (OSError, ValueError):
-        raise TSMDPError(f"{file} is missing, or is not a runs.nc") from None
+    return read_runs(file, file, "is missing or damaged, or is not a runs.nc")
 
 
-def _save_curves(rows: pd.DataFrame, task: str, variable: str, path: Path) -> None:
+def _save_curves(rows: pd.DataFrame, task: str, variable: str, log_scale: bool, path: Path) -> None:
     figure, axes = output.figure(4, task)
     panels = [(name, log_time) for name in (variable, "suboptimal_steps") for log_time in (False, True)]
     for ax, (name, log_time) in zip(axes, panels, strict=True):
-        plots.curves(rows, name, log_time=log_time, ax=ax)
+        plots.curves(rows, name, log_time=log_time, log_scale=log_scale, ax=ax)
     output.save_with_one_legend(figure, path)
 
 

@@ -1,9 +1,36 @@
 """Results as text or JSON."""
 
+import contextlib
 import json
 import math
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+from tsmdp_ppl._model.criteria import criterion_record
+from tsmdp_ppl._parametric import ParametricMDP
+from tsmdp_ppl._util.errors import TSMDPWarning
+
+
+def described(mdp: ParametricMDP) -> dict[str, Any]:
+    """The model's name, and its criterion if it has one."""
+    return {"model": mdp.name} | ({"criterion": criterion_record(mdp.criterion)} if mdp.criterion else {})
+
+
+@contextlib.contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """The library's warnings inside the block. Each is shown as usual, but only once."""
+    noted: list[str] = []
+    show = warnings.showwarning
+
+    def note(message: Any, category: type[Warning], *place: Any) -> None:
+        if str(message) not in noted:
+            noted.extend([str(message)] * issubclass(category, TSMDPWarning))
+            show(message, category, *place)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = note  # type: ignore[assignment]
+        yield noted
 
 
 def print_json(value: Any) -> None:
@@ -25,25 +52,3 @@ def as_json(value: Any) -> str:
         return item
 
     return json.dumps(plain(value), indent=2)
-
-
-def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """The first column is aligned left and the others right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for label, *cells in rows:
-        aligned = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True)]
-        print("  ".join([label.ljust(widths[0]), *aligned]))
-
-
-def print_comparison(table: Any, label: str) -> None:
-    """The table from `compare`."""
-
-    def interval(row: Any, name: str) -> str:
-        return f"{row[name]:,.1f} [{row[f'{name}_low']:,.1f}, {row[f'{name}_high']:,.1f}]"
-
-    for task, rows in table.groupby("task", sort=False):
-        lines = [[task, "seeds", f"{label} [95%]", f"less {rows['baseline'].iloc[0]}, paired"]]
-        for row in rows.to_dict("records"):
-            paired = "" if row["learner"] == row["baseline"] else interval(row, "difference")
-            lines.append([f"  {row['learner']}", str(row["seeds"]), interval(row, "mean"), paired])
-        print_table(lines)

@@ -1,9 +1,9 @@
-"""Print the optimal policy and gain of a model at known parameters."""
+"""Print the optimal policy, and the gain or value, of a model at known parameters."""
 
 import argparse
 
 from tsmdp_ppl._cli import arguments as shared
-from tsmdp_ppl._cli.printing import print_json
+from tsmdp_ppl._cli.printing import described, print_json
 from tsmdp_ppl._planning.solve import solve
 
 
@@ -18,9 +18,9 @@ def execute(arguments: argparse.Namespace) -> None:
     truth = shared.truth(mdp, arguments)
     solution = solve(truth)
     if arguments.json:
-        results = {name: getattr(solution, name) for name in ("gain", "policy", "gains", "bias")}
-        print_json(
-            {"model": mdp.name, "truth": truth.parameters, "action_names": mdp.action_names, **results}
-        )
+        fields = ("value", "policy", "values") if mdp.criterion else ("gain", "policy", "gains", "bias")
+        results = {name: getattr(solution, name) for name in fields}
+        names = {"state_names": mdp.state_names, "action_names": mdp.action_names}
+        print_json({**described(mdp), "truth": truth.parameters, **names, **results})
     else:
         print(f"{mdp.name}\n{truth}\n{solution}")

@@ -3,16 +3,17 @@
 import argparse
 from pathlib import Path
 
+from tsmdp_ppl._analysis.comparison import compare
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import printing
 from tsmdp_ppl._experiments.sweep import sweep
-from tsmdp_ppl._reports.comparison import compare
+from tsmdp_ppl._util.files import as_path
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("experiment", metavar="EXPERIMENT.toml", type=Path)
     parser.add_argument(
-        "--out", type=Path, metavar="FOLDER", help="made or resumed (default: runs/EXPERIMENT)"
+        "--out", type=as_path, metavar="FOLDER", help="made or resumed (default: runs/EXPERIMENT)"
     )
     parser.add_argument("--workers", type=shared.number, help="local threads (default: one for each core)")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
@@ -27,6 +28,6 @@ def execute(arguments: argparse.Namespace) -> int:
         rows = [] if table is None else table.to_dict("records")
         printing.print_json({"out": str(out), "gap_regret": rows, "failures": failures})
     elif table is not None:
-        printing.print_comparison(table, "gap regret")
+        print(table)
         print(f"\nthe results are in {out}; draw them with: tsmdp plot {out}")
     return 1 if failures else 0

@@ -6,23 +6,29 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tsmdp_ppl._base.checks import require_memory, whole_number
-from tsmdp_ppl._base.errors import TSMDPError, unknown
-from tsmdp_ppl._base.mdp import MDP
+from tsmdp_ppl._algorithm import TSMDP
 from tsmdp_ppl._learners.base import Learner
 from tsmdp_ppl._learners.certainty import CertaintyEquivalence
+from tsmdp_ppl._learners.imed import IMEDRL
+from tsmdp_ppl._learners.klucrl import KLUCRL
+from tsmdp_ppl._learners.known_rewards import KnownRewards, fixed_rewards
 from tsmdp_ppl._learners.policy_ucb import PolicyUCB
 from tsmdp_ppl._learners.psrl import PSRL
-from tsmdp_ppl._learners.told import ToldRewards, fixed_rewards
-from tsmdp_ppl._learners.tsmdp import TSMDP
 from tsmdp_ppl._learners.ucrl2 import UCRL2
-from tsmdp_ppl._model.family import ParametricMDP
+from tsmdp_ppl._learners.ucrl3 import UCRL3
+from tsmdp_ppl._model.criteria import adjusted
+from tsmdp_ppl._model.finite import require_enumerable
+from tsmdp_ppl._model.mdp import MDP, layout_of
+from tsmdp_ppl._parametric import ParametricMDP, family_of
+from tsmdp_ppl._run.scenario import Truth
+from tsmdp_ppl._util.checks import whole_number
+from tsmdp_ppl._util.errors import TSMDPError, unknown
 
 LEARNERS: dict[str, type[Learner]] = {
     "tsmdp": TSMDP,
@@ -30,6 +36,9 @@ LEARNERS: dict[str, type[Learner]] = {
     "psrl": PSRL,
     "certainty-equivalence": CertaintyEquivalence,
     "policy-ucb": PolicyUCB,
+    "kl-ucrl": KLUCRL,
+    "ucrl3": UCRL3,
+    "imed-rl": IMEDRL,
 }
 
 
@@ -41,12 +50,27 @@ def named_family(
     if isinstance(source, ParametricMDP) and options:
         raise TSMDPError(f"options (--set) need a function that builds the model, and {label} is built")
     mdp = source if isinstance(source, ParametricMDP) else _build(label, source, options)
-    points = {site: _even_grid(grid) if isinstance(grid, str) else grid for site, grid in grids.items()}
+    points = {site: _even_grid(mdp, grid) if isinstance(grid, str) else grid for site, grid in grids.items()}
     return mdp.on_grid(**points) if points else mdp
 
 
+def truth_family(
+    mdp: ParametricMDP, spec: Any, options: dict[str, Any], folder: Path = Path()
+) -> ParametricMDP:
+    """Another family to take the truths from, under the criterion of the learner's `mdp`."""
+    other = named_family(spec, options, {}, folder)
+    return other if other.criterion == mdp.criterion else other.with_criterion(mdp.criterion)
+
+
+def under(mdp: ParametricMDP, discount: Any, episode_length: Any) -> ParametricMDP:
+    """The family with these changes to its criterion. None changes nothing."""
+    if discount is None and episode_length is None:
+        return mdp
+    return mdp.with_criterion(adjusted(mdp.criterion, discount, episode_length))
+
+
 def named_learner(
-    spec: Any, mdp: ParametricMDP, truth: MDP | None, options: dict[str, Any], folder: Path = Path()
+    spec: Any, mdp: ParametricMDP, truth: Truth, options: dict[str, Any], folder: Path = Path()
 ) -> Learner:
     """`spec` is a built-in's name, `file.py:Class` or a class. A rival is told the truth's rewards if it needs them."""
     if isinstance(spec, str) and ":" not in spec and spec.lower() not in LEARNERS:
@@ -57,9 +81,11 @@ def named_learner(
     known = [field.name for field in dataclasses.fields(kind)[1:]]
     for name in options.keys() - known:
         raise unknown(f"option of {kind.__name__}:", name, known)
-    if issubclass(kind, ToldRewards) and truth is not None and fixed_rewards(mdp) is None:
-        options = {"rewards": truth.rewards} | options
-    return kind(mdp, **options)
+    sources = truth.values() if isinstance(truth, Mapping) else [truth]
+    foreign = any(one is not None and layout_of(one) is not layout_of(mdp) for one in sources)
+    if issubclass(kind, KnownRewards) and (foreign or fixed_rewards(family_of(mdp)) is None):
+        options = {"rewards": truth.rewards if isinstance(truth, MDP) else "truth"} | options
+    return _as_users_code(spec_label(spec), lambda: kind(mdp, **options))
 
 
 def spec_label(spec: Any) -> str:
@@ -70,13 +96,13 @@ def spec_label(spec: Any) -> str:
     )
 
 
-def _even_grid(text: str) -> Any:
+def _even_grid(mdp: ParametricMDP, text: str) -> Any:
     try:
         low, high, points = map(float, text.split(":"))
     except ValueError:
         raise TSMDPError(f"a grid is LOW:HIGH:N or a list of values, not {text!r}") from None
     size = whole_number("a grid's N", points, low=2)
-    require_memory(size, f"a grid of {size:,} points", "use fewer")
+    require_enumerable(family_of(mdp).layout, size)
     return np.linspace(low, high, size)
 
 

@@ -1,54 +1,89 @@
 """A sweep's folder. docs/formats.md describes it."""
 
+import contextlib
 import hashlib
 import inspect
+import io
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import pandas as pd
 import xarray as xr
 
-from tsmdp_ppl._base.errors import TSMDPError, warn
-from tsmdp_ppl._base.files import replacing
+from tsmdp_ppl._analysis.tables import read_runs, tidy
 from tsmdp_ppl._experiments.design import Cell
+from tsmdp_ppl._io import sealed
+from tsmdp_ppl._learners.identity import changed_option, code_record, options_record
 from tsmdp_ppl._model.identity import difference, fingerprint
-from tsmdp_ppl._reports.tables import tidy
+from tsmdp_ppl._parametric import family_of
+from tsmdp_ppl._util.errors import TSMDPError, warn
+from tsmdp_ppl._util.files import as_path, replacing
+from tsmdp_ppl._util.users_code import is_library
 
-SWEEP_FORMAT = 1
 _MANIFEST = "sweep.json"
+# What a file manager leaves in a folder that was only looked at.
+_LITTER = (".sweep.", ".DS_Store", "._", ".directory", ".ipynb_checkpoints", "Thumbs.db", "desktop.ini")
+
+
+@contextlib.contextmanager
+def locked(out: Path) -> Iterator[None]:
+    """Make the folder this process's alone. The system releases the lock however the process ends."""
+    in_use = out.exists() and not (out.is_dir() and all(name.startswith(_LITTER) for name in os.listdir(out)))
+    if in_use and not (out / _MANIFEST).exists():
+        raise TSMDPError(f"{out} already exists and is not a sweep; choose another folder")
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(out / ".sweep.lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise TSMDPError(
+            f"another sweep is running in {out}; wait for it, or choose another folder"
+        ) from None
+    with held:
+        yield
 
 
 def prepare(out: Path, cells: list[Cell], seeds: list[int]) -> list[list[int]]:
     """Check the folder against the experiment, record the experiment in it, and list each cell's missing seeds."""
     if (out / _MANIFEST).exists():
         _manifest(out)
-    elif out.exists() and (
-        not out.is_dir() or any(not name.startswith(".sweep.") for name in os.listdir(out))
-    ):
-        raise TSMDPError(f"{out} already exists and is not a sweep; choose another folder")
-    done = [{int(seed) for piece in _pieces(out / _name(cell)) for seed in piece["seed"]} for cell in cells]
-    for cell, finished in zip(cells, done, strict=True):
-        if finished and (change := _change(cell, _read_json(out / _name(cell) / "cell.json"))):
+    missing, records = [], {}
+    for cell in cells:
+        folder = out / _name(cell)
+        pieces, settings = _pieces(folder), _settings(cell)
+        old = _record(folder) if pieces else {}
+        if pieces and (change := _change(cell, old, settings)):
             raise TSMDPError(
                 f"{out} holds results for {cell.title}, but its {change} has changed since; use another folder "
-                f"or label, or delete {out / _name(cell)}"
+                f"or label, or delete {folder}"
             )
-    out.mkdir(parents=True, exist_ok=True)
-    listed = {_name(cell): cell.labels for cell in cells}
-    _write_json(out / _MANIFEST, {"tsmdp_sweep_format": SWEEP_FORMAT, "seeds": seeds, "cells": listed})
-    for cell, finished in zip(cells, done, strict=True):
-        if not finished:
-            (out / _name(cell)).mkdir(exist_ok=True)
-            record = {"settings": _settings(cell), "fingerprint": fingerprint(cell.learner.mdp)}
-            _write_json(out / _name(cell) / "cell.json", record)
-    return [[seed for seed in seeds if seed not in finished] for finished in done]
+        if old.get("tsmdp_sweep_format") != sealed.SWEEP_FORMAT:
+            unsealed = {path.name: sealed.checksum(path.read_bytes()) for path in pieces}
+            witnessed = old.get("fingerprint") or fingerprint(family_of(cell.learner.mdp))
+            records[folder] = {"settings": settings, "fingerprint": witnessed, "unsealed": unsealed}
+            if cell.truth_model:
+                records[folder]["truth_fingerprint"] = fingerprint(family_of(cell.truth_model))
+        finished = {int(seed) for piece in pieces.values() for seed in piece["seed"]}
+        missing.append([seed for seed in seeds if seed not in finished])
+    sealed.write_json(
+        out / _MANIFEST, {"seeds": seeds, "cells": {_name(cell): cell.labels for cell in cells}}
+    )
+    for folder, record in records.items():
+        folder.mkdir(exist_ok=True)
+        sealed.write_json(folder / "cell.json", record)
+    return missing
 
 
 def save_piece(out: Path, cell: Cell, runs: xr.Dataset, concerns: list[str]) -> None:
-    with replacing(out / _name(cell) / f"seeds-{int(runs['seed'][0])}.nc") as path:
-        runs.assign_attrs(warnings=json.dumps(concerns)).to_netcdf(path, engine="h5netcdf")
+    folder = out / _name(cell)
+    with replacing(folder / f"seeds-{int(runs['seed'][0])}.nc") as path:
+        runs.assign_attrs(warnings=json.dumps(concerns), checksum=sealed.BLANK_SEAL).to_netcdf(
+            path, engine="h5netcdf"
+        )
+        path.write_bytes(sealed.with_seal(path.read_bytes(), folder))
 
 
 def load_sweep(out: str | os.PathLike[str]) -> pd.DataFrame:
@@ -56,9 +91,9 @@ def load_sweep(out: str | os.PathLike[str]) -> pd.DataFrame:
 
     It repeats the runs' warnings, and warns if some seeds have no result yet.
     """
-    manifest, frames, lacking = _manifest(Path(out)), [], []
+    manifest, frames, lacking = _manifest(as_path(out)), [], []
     for name, labels in manifest["cells"].items():
-        pieces, title = _pieces(Path(out) / name), f"{labels['learner']} on {labels['task']}"
+        pieces, title = _pieces(as_path(out) / name).values(), f"{labels['learner']} on {labels['task']}"
         concerns = [concern for piece in pieces for concern in json.loads(piece.attrs["warnings"])]
         if concerns:
             warn(
@@ -81,59 +116,67 @@ def _name(cell: Cell) -> str:
     return hashlib.sha256(cell.title.encode()).hexdigest()[:16]
 
 
-def _pieces(folder: Path) -> list[xr.Dataset]:
-    pieces = []
-    for path in sorted(folder.glob("seeds-*.nc")):
-        try:
-            pieces.append(xr.load_dataset(path, engine="h5netcdf"))
-        except (OSError, ValueError, KeyError) as error:
-            raise TSMDPError(f"{path} is damaged; delete it and run the sweep again") from error
+def _manifest(out: Path) -> dict[str, Any]:
+    manifest = sealed.read_json(out / _MANIFEST, seeds=list, cells=dict)
+    if not all(
+        isinstance(cell, dict) and {"task", "learner"} <= set(cell) for cell in manifest["cells"].values()
+    ):
+        raise TSMDPError(f"{out / _MANIFEST} is damaged: a cell lacks its labels")
+    return manifest
+
+
+def _record(folder: Path) -> dict[str, Any]:
+    return sealed.read_json(folder / "cell.json", settings=dict, fingerprint=dict)
+
+
+def _pieces(folder: Path) -> dict[Path, xr.Dataset]:
+    paths, pieces = sorted(folder.glob("seeds-*.nc")), {}
+    record = _record(folder) if paths else {}
+    for path in paths:
+        # From memory, since HDF5 cannot open a file that another program holds.
+        content, remedy = (
+            path.read_bytes(),
+            "is damaged, or is not this cell's; delete it and run the sweep again",
+        )
+        if "unsealed" in record and not (
+            sealed.is_sealed(content, folder) or record["unsealed"].get(path.name) == sealed.checksum(content)
+        ):
+            raise TSMDPError(f"{path} {remedy}")
+        pieces[path] = piece = read_runs(io.BytesIO(content), path, remedy)
+        if "warnings" not in piece.attrs or any(
+            piece.attrs.get(name) != record["settings"].get(name) for name in ("horizon", "learner")
+        ):
+            raise TSMDPError(f"{path} {remedy}")
     return pieces
 
 
 def _settings(cell: Cell) -> dict[str, Any]:
     settings = {"horizon": cell.horizon, "truth": cell.truth, "learner": type(cell.learner).__name__}
-    for part in (type(cell.learner), type(cell.learner._rule)):
-        if not part.__module__.startswith("tsmdp_ppl."):
-            settings[f"code of {part.__name__}"] = _code(part)
-    return json.loads(json.dumps(settings | cell.learner._settings(), default=repr))
+    return options_record(cell.learner) | code_record(cell.learner) | settings
 
 
-def _code(kind: type) -> str:
-    """A digest of a user's class: the source of its methods, where Python has it."""
-    sources = []
-    for _, method in inspect.getmembers(kind, inspect.isfunction):
-        if not method.__module__.startswith("tsmdp_ppl.") and not method.__name__.startswith("__"):
-            try:
-                sources.append(inspect.getsource(method))
-            except OSError:
-                sources.append(method.__code__.co_code.hex())
-    return hashlib.sha256("".join(sources).encode()).hexdigest()
-
-
-def _change(cell: Cell, record: dict[str, Any]) -> str | None:
-    settings = _settings(cell)
-    for name, value in record["settings"].items():
-        if settings.get(name) != value:
-            return name
-    part = difference(cell.learner.mdp, record["fingerprint"])
+def _change(cell: Cell, record: dict[str, Any], settings: dict[str, Any]) -> str | None:
+    if record["tsmdp_sweep_format"] == 1:
+        for kind in (type(cell.learner), type(cell.learner.epochs)):
+            name = f"code of {kind.__name__}"
+            if not is_library(kind.__module__) and record["settings"].get(name) in _version_1_codes(kind):
+                settings = settings | {name: record["settings"][name]}
+    if option := changed_option(cell.learner, record["settings"], settings):
+        return option
+    if cell.truth_model and (part := difference(family_of(cell.truth_model), record["truth_fingerprint"])):
+        return f"truth_model (the {part})"
+    part = difference(family_of(cell.learner.mdp), record["fingerprint"])
     return part and f"model (the {part})"
 
 
-def _manifest(out: Path) -> dict[str, Any]:
-    manifest = _read_json(out / _MANIFEST)
-    if manifest.get("tsmdp_sweep_format") not in range(1, SWEEP_FORMAT + 1):
-        raise TSMDPError(f"{out} is not a sweep, or was written by a newer tsmdp_ppl")
-    return manifest
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_text(encoding="utf-8")))
-    except (OSError, TypeError, ValueError) as error:
-        raise TSMDPError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from None
-
-
-def _write_json(path: Path, value: Any) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(json.dumps(value), encoding="utf-8")
+def _version_1_codes(kind: type) -> set[str]:
+    """Version 1 knew a user's class by its methods' source, which from Python 3.13 takes in a dataclass's own."""
+    sources = {}
+    for name, method in inspect.getmembers(kind, inspect.isfunction):
+        if not method.__module__.startswith("tsmdp_ppl.") and not method.__name__.startswith("__"):
+            try:
+                sources[name] = inspect.getsource(method)
+            except OSError:
+                sources[name] = method.__code__.co_code.hex()
+    users = [source for name, source in sources.items() if name != "__replace__"]
+    return {sealed.checksum("".join(parts).encode()) for parts in (sources.values(), users)}

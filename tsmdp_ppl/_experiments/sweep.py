@@ -8,12 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from tsmdp_ppl._base import flow
-from tsmdp_ppl._base.checks import whole_number
-from tsmdp_ppl._base.errors import warn
-from tsmdp_ppl._drivers.seeds import cores, progress_bar
 from tsmdp_ppl._experiments import runners, store
-from tsmdp_ppl._experiments.design import expand
+from tsmdp_ppl._experiments.design import Cell, expand
+from tsmdp_ppl._util import flow
+from tsmdp_ppl._util.checks import whole_number
+from tsmdp_ppl._util.errors import warn
+from tsmdp_ppl._util.files import as_path
+from tsmdp_ppl._util.machine import cores
+from tsmdp_ppl._util.progress_bar import progress_bar
 
 # In seeds. An accelerator runs a whole piece as one batch.
 _PIECE, _ACCELERATED_PIECE = 8, 512
@@ -38,8 +40,20 @@ def sweep(
         progress: as for `simulate`.
     """
     threads = cores() if workers is None else whole_number("workers", workers, low=1)
-    cells, seeds = expand(experiment)
-    missing = store.prepare(Path(out), cells, seeds)
+    folder, (cells, seeds) = as_path(out), expand(experiment)
+    with store.locked(folder):
+        failures = _run_missing(folder, cells, seeds, threads, scheduler, progress)
+        for failure in failures:
+            warn(f"a piece failed, and will be tried again on the next run: {failure}")
+        results = store.load_sweep(folder)
+    results.attrs["failures"] = failures
+    return results
+
+
+def _run_missing(
+    out: Path, cells: list[Cell], seeds: list[int], threads: int, scheduler: str | None, progress: bool | None
+) -> list[str]:
+    missing = store.prepare(out, cells, seeds)
     size = _PIECE if scheduler else max(_PIECE, threads) if flow.on_cpu() else _ACCELERATED_PIECE
     pieces = [
         (cell, todo[at : at + size])
@@ -48,7 +62,7 @@ def sweep(
     ]
 
     finished = (
-        runners.on_cluster(pieces, scheduler) if scheduler and pieces else runners.locally(pieces, workers)
+        runners.on_cluster(pieces, scheduler) if scheduler and pieces else runners.locally(pieces, threads)
     )
     failures = []
     with (
@@ -61,10 +75,6 @@ def sweep(
                     f"{cell.title}, seeds {part[0]} to {part[-1]}: {type(result).__name__}: {result}"
                 )
             else:
-                store.save_piece(Path(out), cell, *result)
+                store.save_piece(out, cell, *result)
             bar.update(cell.horizon * len(part))
-    for failure in failures:
-        warn(f"a piece failed, and will be tried again on the next run: {failure}")
-    results = store.load_sweep(out)
-    results.attrs["failures"] = failures
-    return results
+    return failures

@@ -3,33 +3,17 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from jax import Array
 
-from tsmdp_ppl._base.errors import Fault, TSMDPError
-from tsmdp_ppl._learners.epochs import EpochRule, as_rule
-from tsmdp_ppl._model.family import ParametricMDP, require_family
-
-
-class History(NamedTuple):
-    """All that has been observed."""
-
-    counts: Array  # [S, A, K], the paper's J
-    visits: Array  # [S, A]
-    rewards: Array | None = None  # [S, A, 3] count, sum and sum of squares, if the model learns from them
-
-
-class Step(NamedTuple):
-    """One transition. Every field is a scalar."""
-
-    state: Array
-    action: Array
-    slot: Array  # where `counts[state, action]` records it
-    next_state: Array
-    reward: Array | None = None  # if the model learns from rewards
+from tsmdp_ppl._learners.epochs import Default, Episode, EpochRule, Guarded, Return, as_rule
+from tsmdp_ppl._model.data import History, Step
+from tsmdp_ppl._model.family import Family
+from tsmdp_ppl._parametric import ParametricMDP, family_of
+from tsmdp_ppl._util.content import shown
+from tsmdp_ppl._util.errors import TSMDPError
+from tsmdp_ppl._util.memo import memoized
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +24,12 @@ class Learner(abc.ABC):
     epochs: str | int | EpochRule = dataclasses.field(default="guarded", kw_only=True)
 
     def __post_init__(self) -> None:
-        require_family("a learner", self.mdp)
-        as_rule(self.epochs)
+        episodic, rule = family_of(self.mdp, "a learner").layout.episodic, as_rule(self.epochs)
+        if isinstance(rule, Episode) and not episodic:
+            raise TSMDPError('epochs="episode" needs a model with criterion=tp.Episodes(...)')
+        # An episode's end is the return to the start.
+        if episodic and (isinstance(self.epochs, Default) or isinstance(rule, Guarded | Return)):
+            object.__setattr__(self, "epochs", "episode")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled as its options, without what it has compiled."""
@@ -49,14 +37,10 @@ class Learner(abc.ABC):
         return functools.partial(type(self), **options), ()
 
     @functools.cached_property
-    def _rule(self) -> EpochRule:
-        return as_rule(self.epochs)
-
-    @functools.cached_property
-    def _cache(self) -> dict[Any, Any]:
-        """Compiled functions. Equal built-in learners share them; a user's class may hide state from `==`."""
-        if all(type(part).__module__.startswith("tsmdp_ppl.") for part in (self, self._rule)):
-            return self.mdp._cache.setdefault((type(self), repr(self._settings())), {})
+    def _memo(self) -> dict[Any, Any]:
+        """Equal built-in learners share what is compiled for them; a user's class may hide state from `==`."""
+        if all(type(part).__module__.startswith("tsmdp_ppl.") for part in (self, as_rule(self.epochs))):
+            return _shared_memo(family_of(self.mdp), type(self), repr(self._settings()))
         return {}
 
     @abc.abstractmethod
@@ -64,8 +48,12 @@ class Learner(abc.ABC):
         """The state before any observation. It runs outside `jit`, before the other functions."""
 
     @abc.abstractmethod
-    def begin_epoch(self, state: Any, history: History, key: Array) -> tuple[Any, Array]:
-        """The next state, and the policy `[S]` to play in this epoch."""
+    def begin_epoch(self, state: Any, history: History, key: Array) -> tuple[Any, Any]:
+        """The next state, and the policy `[S]` to play in this epoch, or a plan from `mdp.plan`.
+
+        The policy may also be `[S, A]` floats, the chance of each action. Where episodes have a length, it may have a
+        first axis for the stage.
+        """
 
     def observe(self, state: Any, step: Step) -> Any:
         """The state after one step. A learner that reads only `History` needs none."""
@@ -76,43 +64,26 @@ class Learner(abc.ABC):
         return state
 
     def _numbers_to_plan(self) -> int:
-        """About how many numbers `begin_epoch` works on, beyond the state. Call it after `start`."""
         return 0
 
-    def _fault(self, state: Any) -> Any:
-        return Fault.NONE.value
-
-    def _draw(self, state: Any) -> dict[str, np.ndarray]:
-        """This epoch's parameters by site."""
-        return {}
-
-    def _health(self, state: Any) -> dict[str, Any]:
-        """One run's diagnostics, as plain numbers."""
-        return {}
-
-    def _concerns(self, health: Mapping[str, Any], epochs: int) -> list[str]:
-        """What in `_health` deserves a warning."""
-        return []
-
     def _settings(self) -> dict[str, Any]:
-        """The options, as outputs record them."""
         options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
-        return options | {"epochs": repr(self._rule)}
+        return options | {"epochs": shown(as_rule(self.epochs))}
 
 
-class PlanningLearner(Learner):
-    """A learner whose state counts its `unverified_plans`."""
+def settings_of(learner: Learner) -> dict[str, Any]:
+    """The options, as outputs record them."""
+    return learner._settings()
 
-    _UNVERIFIED = (
-        "some policies could not be verified as optimal for their draw, whose chain mixes too slowly "
-        "(see unverified_plans); keep the prior away from such values"
-    )
 
-    def _health(self, state: Any) -> dict[str, Any]:
-        return {"unverified_plans": int(state.unverified_plans)}
+def numbers_to_plan(learner: Learner) -> int:
+    """About how many numbers `begin_epoch` works on, beyond the state."""
+    return learner._numbers_to_plan()
 
-    def _concerns(self, health: Mapping[str, Any], epochs: int) -> list[str]:
-        return [self._UNVERIFIED] if health["unverified_plans"] else []
+
+@memoized
+def _shared_memo(family: Family, kind: type, options: str) -> dict[Any, Any]:
+    return {}
 
 
 def require_learner(caller: str, learner: object) -> None:

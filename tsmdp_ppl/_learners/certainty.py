@@ -1,57 +1,66 @@
 """Certainty equivalence: act as if the best estimate were the truth."""
 
 import dataclasses
-import functools
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from tsmdp_ppl._base.flow import when
-from tsmdp_ppl._learners.base import History
-from tsmdp_ppl._learners.methods import Continuous, Enumeration, Method
-from tsmdp_ppl._learners.parametric import ParametricLearner
+from tsmdp_ppl._learners.drawing import DrawingLearner, Drawn
+from tsmdp_ppl._model.data import History
+from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.program import Point
-from tsmdp_ppl._posteriors import atlas as atlases
-from tsmdp_ppl._posteriors.patches import fit_patch
+from tsmdp_ppl._parametric import family_of
+from tsmdp_ppl._sampling import mixture as mixtures
+from tsmdp_ppl._sampling.draws import hashed, light
+from tsmdp_ppl._sampling.modes import fit_mode
+from tsmdp_ppl._sampling.sampler import SamplerState, picked, reached
+from tsmdp_ppl._sampling.target import Target
+from tsmdp_ppl._sampling.weights import weights_for
+from tsmdp_ppl._util.flow import when
 
 
 @dataclasses.dataclass(frozen=True)
-class CertaintyEquivalence(ParametricLearner):
+class CertaintyEquivalence(DrawingLearner):
     """Each epoch, play the optimal policy for a point estimate. It knows all that `TSMDP` does, and never explores.
 
     The estimate is a finite family's most probable member, with ties broken at random. Otherwise it is the
     centre of a Gaussian fit to the posterior's heaviest mode.
     """
 
-    @functools.cached_property
-    def _method(self) -> Method:
-        return _Likeliest(self.mdp) if self.mdp.is_finite else _Centre(self.mdp)
+    def start(self) -> Drawn:
+        state = super().start()
+        # It keeps a chain's mixture of modes, and runs no chain.
+        kept = state.sampler.kept if self.mdp.is_finite else state.sampler.kept.mixture
+        return state._replace(sampler=state.sampler._replace(kept=kept))
+
+    def begin_epoch(self, state: Drawn, history: History, key: Array) -> tuple[Drawn, Array]:
+        estimate = _likeliest if self.mdp.is_finite else _centre
+        sampler, values = estimate(family_of(self.mdp), state.sampler, history, key)
+        plan = self.mdp.plan(values, guess=state.plan.policy)
+        return Drawn(sampler, plan), plan.policy
 
 
-class _Likeliest(Enumeration):
-    def _choose(self, key: Array, log_weights: Array) -> Array:
-        return super()._choose(key, jnp.where(log_weights >= log_weights.max() - 1e-9, 0.0, -jnp.inf))
+def _likeliest(family: Family, state: SamplerState, history: History, key: Array) -> Any:
+    kept, log_weights = weights_for(family).current(state.kept, history)
+    return picked(
+        family,
+        state,
+        kept,
+        jnp.where(log_weights >= log_weights.max() - 1e-9, log_weights.max(), -jnp.inf),
+        key,
+    )
 
 
-class _Centre(Continuous):
-    """It keeps an atlas of modes, as NUTS does, and runs no chain."""
+def _centre(family: Family, state: SamplerState, history: History, key: Array) -> Any:
+    target = Target(family)
+    target = target.given(counts := target.data(history))
 
-    def start(self) -> tuple[atlases.Atlas, Point]:
-        atlas = atlases.empty_atlas(self._target)
-        return atlas, _first_centre(atlas)
+    def refit(mixture: mixtures.Mixture) -> mixtures.Mixture:
+        start = Point(mixture.modes.centre[0], mixture.modes.discrete[0])
+        return mixtures.refit(target, mixture, start, counts, light(hashed(key)))[0]
 
-    def sample(self, kept: atlases.Atlas, history: History, key: Array) -> tuple[atlases.Atlas, Point, Array]:
-        target, counts = self._target, self._target.data(history.counts, history.rewards)
-        atlas = when(
-            atlases.is_stale(target, kept, counts),
-            lambda atlas: atlases.refit(target, atlas, _first_centre(atlas), counts, key)[0],
-            kept,
-        )
-        heaviest = atlases.patch_at(atlas, atlases.shares(target, atlas, counts).argmax())
-        patch, _ = fit_patch(target, heaviest, counts)
-        point = Point(patch.centre, patch.discrete)
-        return atlas, point, self._fault(point, jnp.isfinite(patch.energy))
-
-
-def _first_centre(atlas: atlases.Atlas) -> Point:
-    return Point(atlas.patches.centre[0], atlas.patches.discrete[0])
+    mixture = when(mixtures.is_stale(target, state.kept, counts), refit, state.kept)
+    heaviest = mixtures.mode_at(mixture, mixtures.shares(target, mixture, counts).argmax())
+    mode, _ = fit_mode(target, heaviest, counts)
+    return reached(family, state, mixture, Point(mode.centre, mode.discrete), jnp.isfinite(mode.energy))

@@ -2,12 +2,13 @@
 
 import abc
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 
-from tsmdp_ppl._base.checks import whole_number
-from tsmdp_ppl._base.errors import unknown
+from tsmdp_ppl._util.checks import whole_number
+from tsmdp_ppl._util.errors import unknown
+from tsmdp_ppl._util.records import Extended
 
 
 class Epoch(NamedTuple):
@@ -19,8 +20,17 @@ class Epoch(NamedTuple):
     longest_length: Array  # among the earlier epochs
     state: Array  # where the step led
     start_state: Array
-    visits: Array  # to the step's state and action, this one included
+    visits: Array  # to the state and action of the step that was just learnt from, that one included
     visits_before: Array  # the same, when this epoch began
+
+
+class EpisodicEpoch(Extended, Epoch):
+    """What a rule is given in a model with episodes."""
+
+    extras = ("stage", "episodes", "episode_length")
+    stage: Any = None  # steps taken in this episode, which is 0 if one has just ended
+    episodes: Any = None  # those that have ended
+    episode_length: Any = None  # the limit, or None
 
 
 class EpochRule(abc.ABC):
@@ -69,11 +79,22 @@ class Tsde(EpochRule):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
+class Balanced(EpochRule):
+    """Once a count has more than doubled, or after sqrt(t) steps."""
+
+    def ends(self, epoch: Epoch) -> Array:
+        return (epoch.visits > 2 * epoch.visits_before) | (1.0 * epoch.length * epoch.length >= epoch.time)
+
+    def __repr__(self) -> str:
+        return "balanced"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
 class Visits(EpochRule):
     """Once the visits to some state and action have doubled (Jaksch et al., 2010)."""
 
     def ends(self, epoch: Epoch) -> Array:
-        return epoch.visits >= 2 * epoch.visits_before
+        return (epoch.visits >= 2 * epoch.visits_before) & (epoch.visits > 0)
 
     def __repr__(self) -> str:
         return "visits"
@@ -91,6 +112,21 @@ class Doubling(EpochRule):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
+class Episode(EpochRule):
+    """With each episode. One that has no limit also gets a new draw after max(200, 3 sqrt(t)) steps."""
+
+    def ends(self, epoch: Any) -> Array:
+        if epoch.episode_length is not None:
+            return epoch.stage == 0
+        return (epoch.stage == 0) | (
+            (epoch.length >= 200) & (1.0 * epoch.length * epoch.length >= 9 * epoch.time)
+        )
+
+    def __repr__(self) -> str:
+        return "episode"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
 class Fixed(EpochRule):
     steps: int
 
@@ -101,7 +137,14 @@ class Fixed(EpochRule):
         return str(self.steps)
 
 
-NAMED_RULES = {repr(rule): rule for rule in (Guarded(), Return(), Tsde(), Visits(), Doubling())}
+BETTER_RULE = 'epochs="balanced" revises such a policy sooner'
+NAMED_RULES = {
+    repr(rule): rule for rule in (Guarded(), Balanced(), Return(), Tsde(), Visits(), Doubling(), Episode())
+}
+
+
+class Default(str):
+    """A learner's default rule, which gives way to `"episode"` in a model with episodes."""
 
 
 def as_rule(epochs: str | int | EpochRule) -> EpochRule:

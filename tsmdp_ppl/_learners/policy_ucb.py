@@ -1,7 +1,6 @@
 """The flat bandit over policies that the paper argues against."""
 
 import dataclasses
-import functools
 from typing import NamedTuple
 
 import jax
@@ -9,22 +8,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tsmdp_ppl._base.checks import finite_number
-from tsmdp_ppl._learners.base import History, Step
-from tsmdp_ppl._learners.family_planning import plan_all
-from tsmdp_ppl._learners.told import ToldRewards, spanning_values
+from tsmdp_ppl._learners.known_rewards import KnownRewards, spanning_values
+from tsmdp_ppl._model.data import History, Step
+from tsmdp_ppl._model.family import Family
+from tsmdp_ppl._model.mdp import require_average
+from tsmdp_ppl._parametric import family_of
+from tsmdp_ppl._planning.members import plan_all
+from tsmdp_ppl._util.checks import finite_number
+from tsmdp_ppl._util.memo import memoized
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
     arm: Array  # []
     pulls: Array  # [C] epochs in which the arm took a step
-    steps: Array  # [C]
+    steps: Array  # [C] in continuous time, the time that they took
     earned: Array  # [C]
     pulled: Array  # [] whether this epoch has had a step
+    rewards: Array | None = None
 
 
 @dataclasses.dataclass(frozen=True)
-class PolicyUCB(ToldRewards):
+class PolicyUCB(KnownRewards):
     """UCB1, where an arm is a policy and a pull is an epoch. One policy's steps tell it nothing about another.
 
     It is told the rewards, and its arms: the model's policy class or, without one, the policies that are
@@ -39,36 +43,40 @@ class PolicyUCB(ToldRewards):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require_average("PolicyUCB", self.mdp)
         object.__setattr__(self, "scale", finite_number("scale", self.scale))
 
-    @functools.cached_property
+    @property
     def _arms(self) -> np.ndarray:
-        if "arms" not in self.mdp._cache:
-            given = self.mdp.policies
-            found = (
-                np.asarray(plan_all(self.mdp, *spanning_values(self.mdp)).policy) if given is None else given
-            )
-            self.mdp._cache["arms"] = np.unique(found, axis=0)
-        return self.mdp._cache["arms"]
+        return _arms(family_of(self.mdp))
 
-    def start(self) -> _State:
-        nothing = jnp.zeros(len(self._arms))
-        return _State(jnp.array(0), nothing, nothing, nothing, jnp.array(False))
+    def start(self) -> State:
+        nothing = np.zeros(len(self._arms))
+        return State._make([np.array(0), nothing, nothing, nothing, np.array(False), None])
 
-    def begin_epoch(self, state: _State, history: History, key: Array) -> tuple[_State, Array]:
-        bonus = self.scale * self._reward_range * jnp.sqrt(2 * jnp.log(state.pulls.sum()) / state.pulls)
-        index = jnp.where(state.pulls > 0, state.earned / state.steps + bonus, jnp.inf)
+    def begin_epoch(self, state: State, history: History, key: Array) -> tuple[State, Array]:
+        bonus = self.scale * self._rewards(state)[1] * jnp.sqrt(2 * jnp.log(state.pulls.sum()) / state.pulls)
+        index = jnp.where(state.steps > 0, state.earned / state.steps + bonus, jnp.inf)
         arm = jnp.argmax((index == index.max()) * (1 + jax.random.uniform(key, index.shape)))
         return state._replace(arm=arm, pulled=jnp.array(False)), jnp.asarray(self._arms)[arm]
 
-    def observe(self, state: _State, step: Step) -> _State:
+    def observe(self, state: State, step: Step) -> State:
         # A step against the policy's advice says nothing about the policy.
         played = (jnp.arange(len(self._arms)) == state.arm) & (
             jnp.asarray(self._arms)[state.arm, step.state] == step.action
         )
+        lasted = played * (1 if step.duration is None else step.duration)
         return state._replace(
             pulls=state.pulls + (played & ~state.pulled),
-            steps=state.steps + played,
-            earned=state.earned + played * jnp.asarray(self._rewards)[step.state, step.action],
+            steps=state.steps + lasted,
+            earned=state.earned + lasted * self._rewards(state)[0][step.state, step.action],
             pulled=state.pulled | played.any(),
         )
+
+
+@memoized
+def _arms(family: Family) -> np.ndarray:
+    given = family.layout.policies
+    return np.unique(
+        np.asarray(plan_all(family, *spanning_values(family)).policy) if given is None else given, axis=0
+    )

@@ -1,1 +1,1 @@
-"""A NumPyro model, read as a family of MDPs."""
+"""One known MDP, a NumPyro model read as a family of them, and the data that it learns from."""

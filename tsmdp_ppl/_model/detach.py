@@ -6,32 +6,37 @@ second. Tracing a copy keeps the two apart.
 """
 
 import copy
+import enum
 import functools
-import sys
 import types
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
-_LIBRARIES = sys.stdlib_module_names | {"jax", "jaxlib", "numpy", "numpyro", "pandas", "scipy", "tsmdp_ppl"}
+from tsmdp_ppl._util.users_code import closure_values, is_library, mentioned_names, own_attributes
+
 _Jitted: Any = type(jax.jit(lambda: None))
+# Library objects that hold a user's functions or arrays: handlers, distributions, transformed functions.
+_HOLDERS = ("numpyro", "jax._src.custom_derivatives", "tsmdp_ppl", "types")
 
 
 def detached(model: Any) -> Any:
     """`model`, or a twin of it in which every array that it reaches by name is a copy."""
-    return _Copier(set()).visit(model)
+    return _Copier().visit(model)
 
 
 class _Copier:
-    def __init__(self, names: set[str]) -> None:
-        self._names = names  # the global and attribute names that the function being visited mentions
+    def __init__(self) -> None:
+        self._names: set[str] = set()  # the globals and attributes that the function being visited mentions
         self._open: set[int] = set()
+        self._classes: dict[type, type] = {}
 
     def visit(self, thing: Any) -> Any:
         if type(thing) is np.ndarray:
-            return thing.copy()
+            # A broadcast array stays one, since it may stand for more than fits in memory.
+            distinct = thing[(*(slice(None if stride else 1) for stride in thing.strides), ...)]
+            return np.broadcast_to(distinct.copy(), thing.shape) if 0 in thing.strides else thing.copy()
         if id(thing) in self._open:
             return thing
         self._open.add(id(thing))
@@ -45,9 +50,11 @@ class _Copier:
             changed = self._changed(dict(enumerate(thing)))
             items = [changed.get(index, item) for index, item in enumerate(thing)]
             return getattr(thing, "_make", type(thing))(items) if changed else thing
-        if type(thing) is dict:
-            changed = self._changed(thing)
-            return thing | changed if changed else thing
+        if isinstance(thing, dict):
+            if changed := self._changed(thing):
+                thing = copy.copy(thing)
+                thing.update(changed)
+            return thing
         if isinstance(thing, functools.partial):
             return functools.partial(
                 self.visit(thing.func), *self.visit(thing.args), **self.visit(thing.keywords)
@@ -55,21 +62,13 @@ class _Copier:
         if isinstance(thing, types.MethodType):
             return types.MethodType(self.visit(thing.__func__), self.visit(thing.__self__))
         if isinstance(thing, types.FunctionType):
-            return thing if _is_library(thing.__globals__.get("__name__")) else self._function(thing)
+            return self._function(thing)
         if isinstance(thing, types.ModuleType):
-            return thing if _is_library(thing.__name__) else self._module(thing)
+            return thing if is_library(thing.__name__) else self._module(thing)
         if type(thing) is _Jitted:
             inner = self.visit(thing.__wrapped__)
             return thing if inner is thing.__wrapped__ else inner
-        ours = isinstance(thing, types.SimpleNamespace) or not _is_library(type(thing).__module__)
-        if (
-            ours
-            and not isinstance(thing, type)
-            and (changed := self._changed(getattr(thing, "__dict__", {})))
-        ):
-            thing = copy.copy(thing)
-            vars(thing).update(changed)
-        return thing
+        return self._class(thing) if isinstance(thing, type) else self._instance(thing)
 
     def _changed(self, entries: dict[Any, Any]) -> dict[Any, Any]:
         return {key: twin for key, value in entries.items() if (twin := self.visit(value)) is not value}
@@ -83,41 +82,52 @@ class _Copier:
             vars(module).update(namespace | changed)
         return module
 
+    def _class(self, kind: type) -> type:
+        """A subclass that overrides the attributes which reach an array, if there are any."""
+        if kind not in self._classes:
+            self._classes[kind] = kind
+            attributes = {} if issubclass(kind, enum.Enum) else own_attributes(kind)
+            changed = self._changed({k: v for k, v in attributes.items() if k[:2] != "__" or k == "__call__"})
+            # Other metaclasses may register subclasses, and JAX knows a pytree by its very class.
+            if changed and type(kind) is type and not jax.tree_util.is_tree_node(kind):
+                self._classes[kind] = type(kind.__name__, (kind,), changed | {"__slots__": ()})
+        return self._classes[kind]
+
+    def _instance(self, thing: Any) -> Any:
+        module = str(type(thing).__module__)
+        if is_library(module) and not module.startswith(_HOLDERS):
+            return thing
+        slots = [name for name, value in own_attributes(type(thing)).items() if _is_slot(value)]
+        fields = getattr(thing, "__dict__", {}) | {name: getattr(thing, name, None) for name in slots}
+        changed = self._changed(fields)
+        if (kind := self._class(type(thing))) is not type(thing):
+            changed["__class__"] = kind
+        thing = copy.copy(thing) if changed else thing
+        for name, value in changed.items():
+            object.__setattr__(thing, name, value)
+        return thing
+
     def _function(self, function: types.FunctionType) -> types.FunctionType:
-        outer, self._names = self._names, set(_names_in(function.__code__))
-        cells = function.__closure__ or ()
-        contents = self._changed({index: _contents(cell) for index, cell in enumerate(cells)})
+        # A library's function can reach the user's arrays only through its closure, as `vmap`'s result does.
+        users = not is_library(function.__globals__.get("__name__"))
+        outer, self._names = self._names, set(mentioned_names(function.__code__)) if users else set()
+        contents = self._changed(dict(enumerate(closure_values(function))))
         namespace = self._mentioned(function.__globals__)
-        defaults = self._changed({0: function.__defaults__, 1: function.__kwdefaults__})
+        defaults = self._changed({0: function.__defaults__, 1: function.__kwdefaults__}) if users else {}
         self._names = outer
         if not (contents or namespace or defaults):
             return function
+        cells = enumerate(function.__closure__ or ())
         twin = types.FunctionType(
             function.__code__,
             function.__globals__ | namespace,
             function.__name__,
             defaults.get(0, function.__defaults__),
-            tuple(types.CellType(contents[i]) if i in contents else cell for i, cell in enumerate(cells)),
+            tuple(types.CellType(contents[i]) if i in contents else cell for i, cell in cells),
         )
         twin.__kwdefaults__ = defaults.get(1, function.__kwdefaults__)
         return twin
 
 
-def _is_library(module: str | None) -> bool:
-    return (
-        module != "__main__" and str(module).partition(".")[0] in _LIBRARIES and ".models." not in str(module)
-    )
-
-
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
-
-
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # the variable is not assigned yet
-        return None
+def _is_slot(attribute: Any) -> bool:
+    return isinstance(attribute, types.MemberDescriptorType)

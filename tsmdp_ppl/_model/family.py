@@ -1,294 +1,212 @@
-"""`ParametricMDP`: the family of MDPs that a NumPyro model defines."""
+"""`Family`: a traced model with its layout and any grids. It is what stands behind a `ParametricMDP`."""
 
-import functools
-import os
-import textwrap
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+import operator
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
 
-from tsmdp_ppl._base.checks import first, float_array
-from tsmdp_ppl._base.compiler import jit
-from tsmdp_ppl._base.errors import TSMDPError, unknown
-from tsmdp_ppl._base.layout import make_layout, require_kernel_memory
-from tsmdp_ppl._base.mdp import MDP, HasLayout
-from tsmdp_ppl._base.precision import float64, seed_key, to_numpy
-from tsmdp_ppl._model import finite
-from tsmdp_ppl._model.probe import PRIOR_PROBES, prior_draws, probe
-from tsmdp_ppl._model.program import Program
-from tsmdp_ppl._model.rewards import checked_statistics
+from tsmdp_ppl._model.agreement import require_agreement
+from tsmdp_ppl._model.dependence import varying
+from tsmdp_ppl._model.ends import with_ends
+from tsmdp_ppl._model.finite import (
+    Axis,
+    FiniteSet,
+    as_given,
+    enumerate_set,
+    grid_axis,
+    outside_support,
+    require_enumerable,
+    site_value,
+    support_axis,
+)
+from tsmdp_ppl._model.layout import Layout, make_layout, require_kernel_memory
+from tsmdp_ppl._model.mdp import MDP, Kernel, describe
+from tsmdp_ppl._model.probe import MOVING_SUCCESSORS, Findings, prior_draws, probe, probes_for
+from tsmdp_ppl._model.program import Member, Point, Program
+from tsmdp_ppl._util.checks import float_array
+from tsmdp_ppl._util.compiler import Compiled
+from tsmdp_ppl._util.errors import TSMDPError, unknown
+from tsmdp_ppl._util.memo import memoized
+from tsmdp_ppl._util.precision import float64, seed_key, to_numpy
+
+_OPTIONS = ("start_state", "allowed", "policies", "state_names", "action_names", "criterion", "start_probs")
 
 
-class ParametricMDP(HasLayout):
-    """A family of MDPs with a prior over it: the paper's Theta, m_theta and pi.
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Family:
+    """The paper's Theta, m_theta and prior. What is worked out from it is kept with `memoized`."""
 
-    Args:
-        model: a NumPyro model `model(J=None)` with a deterministic site `"reward"` of shape `[S, A]`, and a
-            site `"J"` that observes the counts under `Transitions`. It is traced once, here.
-        start_state: where runs start, and the state whose visits end an epoch.
-        allowed: `[S, A]`, false where an action may not be taken.
-        policies: `[C, S]`, the only policies that the planner may choose from (the paper's footnote 6).
-        state_names, action_names: used in messages and outputs, and accepted in place of indices.
-        name: what outputs call this model. The default is the name of the function, or of the one that
-            defines it if it is just called `model`.
-    """
-
-    @float64
-    def __init__(
-        self,
-        model: Callable[..., Any],
-        *,
-        start_state: int | str = 0,
-        allowed: ArrayLike | None = None,
-        policies: ArrayLike | None = None,
-        state_names: Sequence[str] | None = None,
-        action_names: Sequence[str] | None = None,
-        name: str | None = None,
-    ) -> None:
-        self._model = model
-        self._name = str(name or _default_name(model))
-        self._program = program = Program(model)
-        require_kernel_memory(program.shape)
-        draws = prior_draws(program)
-        self._at_values = jit(program.at_values)
-        self._layout = make_layout(
-            program.shape,
-            self._at_values({site: column[0] for site, column in draws.items()}).next_states,
-            allowed=allowed,
-            start_state=start_state,
-            policies=policies,
-            state_names=state_names,
-            action_names=action_names,
-        )
-        self._probed = draws
-        self._findings = found = probe(self._layout, program.at_values, draws, PRIOR_PROBES)
-        # [2, N]. A range that moves with another parameter may go beyond what was probed.
-        fixed = (found.bounds == found.bounds[0]).all(axis=0)
-        self._bounds = np.where(fixed, found.bounds[0], np.array([[-np.inf], [np.inf]]))
-        self._grids: dict[str, finite.Axis] = {}
-        # Compiled functions and tables, which other layers keep here so that they live as long as the model.
-        self._cache: dict[Any, Any] = {}
-
-    @property
-    def model(self) -> Callable[..., Any]:
-        """The NumPyro model, for use with `MCMC`, `Predictive` and the rest of NumPyro."""
-        return self._model
-
-    @property
-    def name(self) -> str:
-        return self._name
-
-    @property
-    def sites(self) -> dict[str, tuple[int, ...]]:
-        """The shape of each latent site."""
-        return {site.name: site.shape for site in self._program.sites}
-
-    @property
-    def is_finite(self) -> bool:
-        """Whether Theta is a finite set, so that the posterior can be enumerated."""
-        return not self._infinite_sites()
-
-    @float64
-    def at(self, /, **values: ArrayLike) -> MDP:
-        """The MDP at these values of all the latent sites."""
-        self._check_names(values)
-        chosen = {}
-        for site in self._program.sites:
-            if site.name not in values:
-                raise TSMDPError(f"a value is needed for every latent site, and {site.name!r} has none")
-            chosen[site.name] = value = finite.site_value(site, values[site.name])
-            if value.shape != site.shape:
-                raise TSMDPError(f"{site.name!r} must have shape {site.shape}, not {value.shape}")
-        member = to_numpy(self._at_values(chosen))
-        for site in self._program.sites:
-            if not member.supported[site.name]:
-                raise finite.outside_support(site, chosen[site.name])
-        noise = None
-        if member.reward_law is not None:
-            noise = "bernoulli" if member.reward_law[1] is None else member.reward_law[1]
-        return MDP._member(self._layout, member.probs, member.rewards, noise, chosen)
-
-    def on_grid(self, /, **values: ArrayLike) -> "ParametricMDP":
-        """The finite family on the product of these grids, weighted by the prior's density.
-
-        A vector site takes a list of points, or one list of numbers to be used for each of its entries.
-        A discrete site with finite support needs no grid.
-        """
-        self._check_names(values)
-        family = object.__new__(type(self))
-        vars(family).update(vars(self))
-        vars(family).pop("_finite", None)
-        family._cache = {}
-        family._grids = self._grids | {
-            site.name: finite.grid_axis(site, values[site.name])
-            for site in self._program.sites
-            if site.name in values
-        }
-        if missing := family._infinite_sites():
-            raise TSMDPError(
-                f"on_grid needs a grid for every site without finite support: add {missing[0]!r}"
-            )
-        _ = family._finite  # so that a bad grid is refused here
-        return family
-
-    def counts(self, states: ArrayLike, actions: ArrayLike, next_states: ArrayLike) -> np.ndarray:
-        """The counts J of these transitions, which are three equally long lists of indices or names."""
-        layout = self._layout
-        columns = [
-            np.atleast_1d(layout.state_indices("states", states)),
-            np.atleast_1d(layout.action_indices("actions", actions)),
-            np.atleast_1d(layout.state_indices("next_states", next_states)),
-        ]
-        if len({column.shape for column in columns}) > 1:
-            shapes = ", ".join(str(column.shape) for column in columns)
-            raise TSMDPError(f"states, actions and next_states must have the same length, not {shapes}")
-        state, action, successor = (column.ravel() for column in columns)
-        slot = self._possible_slots(state, action, successor)
-        if (slot < 0).any():
-            (at,) = first(slot < 0)
-            raise TSMDPError(f"transition {at}: {self._impossible(state[at], action[at], successor[at])}")
-        table = np.zeros(layout.shape, dtype=np.int64)
-        np.add.at(table, (state, action, slot), 1)
-        return table
+    name: str
+    model: Callable[..., Any]
+    program: Program
+    layout: Layout
+    prior_values: dict[str, np.ndarray]  # [PRIOR_PROBES, ...] draws from the prior
+    prior_points: Point  # the same, in the sampler's coordinates
+    findings: Findings  # at the first of those draws, or at all
+    bounds: np.ndarray  # [2, N] the range of each discrete entry; infinite where there is none
+    grids: dict[str, Axis]
+    _memo: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A family is pickled as its definition, and is traced again where it arrives."""
-        names = ("start_state", "allowed", "policies", "state_names", "action_names", "name")
-        return _rebuilt, (self._model, {name: getattr(self, name) for name in names}, self._grids)
+        options = {name: getattr(self.layout, name) for name in _OPTIONS}
+        if self.program.rows:
+            options |= {"state_names": None, "action_names": None}
+        return _rebuilt, (self.model, self.name, options, self.grids)
 
-    def __repr__(self) -> str:
-        sites = ", ".join(f"{name}{list(shape) or ''}" for name, shape in self.sites.items()) or "none"
-        grid = f"; on a grid of {len(self._finite.log_prior):,}" if self._grids else ""
-        size = f"{self.num_states} states, {self.num_actions} actions"
-        return f"ParametricMDP({self.name}: {size}; parameters {sites}{grid})"
-
-    def __str__(self) -> str:
-        layout, (states, actions, slots) = self._layout, self._layout.shape
-        names = f" ({textwrap.shorten(', '.join(self.action_names), 60)})" if self.action_names else ""
-        kernel = "a dense kernel" if layout.dense else f"{slots} slots a row"
-        start = layout.state_label(self.start_state)
-        lines = [self.name, f"  {states:,} states, {actions:,} actions{names}, {kernel}; starts in {start}"]
-        for site in self._program.sites:
-            lines.append(f"  {site.name}{list(site.shape) or ''} ~ {site.support}")
-        if not self.allowed.all():
-            lines.append(f"  {np.sum(~self.allowed):,} of {self.allowed.size:,} rows are masked")
-        if self.policies is not None:
-            lines.append(f"  restricted to {len(self.policies):,} policies")
-        if self._program.reward_law:
-            lines.append(f"  learns from {self._program.reward_law} rewards")
-        grid = f"on a grid of {len(self._finite.log_prior):,} points" if self._grids else "finite"
-        return "\n".join([*lines, f"  {grid}: sampled exactly" if self.is_finite else "  sampled by NUTS"])
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        """What a notebook shows."""
-        printer.text(str(self))
-
-    def _check_names(self, values: Mapping[str, Any]) -> None:
-        for name in values:
-            if name not in self.sites:
-                raise unknown("latent site", name, self.sites)
-
-    def _infinite_sites(self) -> list[str]:
+    @property
+    def infinite_sites(self) -> list[str]:
         return [
             site.name
-            for site in self._program.sites
-            if site.name not in self._grids
-            and not (site.discrete and np.isfinite(self._bounds[:, site.span]).all())
+            for site in self.program.sites
+            if site.name not in self.grids
+            and not (site.discrete and np.isfinite(self.bounds[:, site.span]).all())
         ]
 
-    @functools.cached_property
-    @float64
-    def _finite(self) -> finite.FiniteSet:
+    @property
+    def is_finite(self) -> bool:
+        return not self.infinite_sites
+
+    @property
+    @memoized
+    def finite(self) -> FiniteSet:
         axes = {
-            site.name: self._grids[site.name]
-            if site.name in self._grids
-            else finite.support_axis(site, self._bounds)
-            for site in self._program.sites
+            site.name: self.grids[site.name] if site.name in self.grids else support_axis(site, self.bounds)
+            for site in self.program.sites
         }
-        return finite.enumerate_set(self._program, self._layout, axes, set(self._grids))
+        return enumerate_set(self.program, self.layout, axes, set(self.grids))
 
-    def _outcomes(self, kind: str = "possible") -> np.ndarray:
-        """[S, A, K]: the first slot of each successor that is "possible" at some value, or "assured" at all."""
-        if kind not in self._cache:
-            few = np.prod(np.ptp(self._bounds, axis=0) + 1) <= PRIOR_PROBES**2
-            findings = self._finite if self.is_finite and (self._grids or few) else self._findings
-            self._cache[kind] = self._layout.merged(getattr(findings, kind))
-        return self._cache[kind]
+    @property
+    def draws_by_enumeration(self) -> bool:
+        """Whether a draw from the prior must be a pick among the members."""
+        return bool(self.grids) or (self.is_finite and not self.program.drawable)
 
-    def _possible_slots(self, states: np.ndarray, actions: np.ndarray, next_states: np.ndarray) -> np.ndarray:
-        """The slot that counts each transition, or -1 where the model rules it out."""
-        slots = self._layout.slots(states, actions, next_states)
-        return np.where(self._outcomes()[states, actions, slots], slots, -1)
-
-    def _impossible(self, state: int, action: int, next_state: int) -> str:
-        if not self._layout.allowed[state, action]:
-            return f"{self._layout.row_label(state, action)} is not allowed"
-        return f"{self._layout.transition_label(state, action, next_state)} is impossible under the model"
-
-    def _checked_counts(self, counts: Any) -> np.ndarray:
-        """A user's J, with each successor's count in its first slot."""
-        if isinstance(counts, str | os.PathLike) or hasattr(counts, "columns"):
-            raise TSMDPError(
-                "the counts must be an array; tp.read_log(log, mdp) makes one from a file or a table"
-            )
-        table = float_array("the counts", counts)
-        if table.shape != self._layout.shape:
-            raise TSMDPError(
-                f"the counts must have the shape of the kernel, {self._layout.shape}, not {table.shape}; "
-                "mdp.counts builds them"
-            )
-        if (bad := ~((table >= 0) & (table <= 2**53) & (table == np.floor(table)))).any():
-            label = self._layout.transition_label(*self._layout.first_transition(bad))
-            raise TSMDPError(
-                f"the count of {label} is {table[first(bad)]:g}, not a whole number from 0 to 2^53"
-            )
-        merged = self._layout.merged(table.astype(np.int64))
-        if (bad := (merged > 0) & ~self._outcomes()).any():
-            reason = self._impossible(*self._layout.first_transition(bad))
-            raise TSMDPError(f"{reason}, yet its count is {merged[first(bad)]}")
-        return merged
-
-    def _checked_rewards(self, statistics: Any) -> np.ndarray | None:
-        return checked_statistics(self._layout, self._program.reward_law, statistics)
+    def latent(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The latent sites' entries of `values`, which may also have deterministic ones."""
+        self._require_sites(values.keys() - self.program.derived.keys())
+        for site in self.program.sites:
+            if site.name not in values:
+                raise TSMDPError(f"a value is needed for every latent site, and {site.name!r} has none")
+        return {site.name: values[site.name] for site in self.program.sites}
 
     @float64
-    def _from_prior(self, seed: int, stream: int) -> MDP:
-        key = seed_key(seed, stream)
-        if self._grids or (self.is_finite and not self._program.drawable):
-            index = int(jax.random.categorical(key, self._finite.log_prior))
-            return self.at(**{site: column[index] for site, column in self._finite.values.items()})
-        if not self._program.drawable:
-            raise TSMDPError(
-                "a truth cannot be drawn from a prior that is improper or has a factor or another "
-                "observed site; give one with mdp.at(...)"
+    def at(self, values: Mapping[str, Any]) -> MDP:
+        chosen = self.latent(values)
+        for site in self.program.sites:
+            chosen[site.name] = site_value(site, chosen[site.name])
+            site.require_shape(chosen[site.name].shape)
+        member = to_numpy(self.program.evaluate(chosen))
+        for site in self.program.sites:
+            if not member.supported[site.name]:
+                raise outside_support(site, chosen[site.name])
+        for name in values.keys() & member.derived.keys():
+            given, found = float_array(name, values[name]), member.derived[name]
+            if given.shape != found.shape or not np.allclose(given, found, 1e-4, 1e-6, equal_nan=True):
+                raise TSMDPError(
+                    f"{name!r} is deterministic, and the latent sites give {describe({name: found})}"
+                )
+        noise = None
+        if member.reward_law is not None:
+            noise = "bernoulli" if member.reward_law[1] is None else member.reward_law[1]
+        try:
+            return MDP(
+                Kernel(self.layout, member.probs, chosen, member.rates), member.rewards, reward_noise=noise
             )
-        if "draw" not in self._cache:
-            self._cache["draw"] = jit(self._program.draw)
-        return self.at(**to_numpy(self._cache["draw"](key)[0]))
+        except TSMDPError:
+            self.program.raise_own_error(chosen, f" at {describe(chosen)}" * bool(chosen))
+            raise
+
+    def on_grid(self, values: Mapping[str, Any]) -> "Family":
+        self._require_sites(values)
+        for grid in values.values():
+            require_enumerable(self.layout, np.iterable(grid) and operator.length_hint(grid, 1))
+        axes = {
+            site.name: grid_axis(site, values[site.name])
+            for site in self.program.sites
+            if site.name in values
+        }
+        family = dataclasses.replace(self, grids=self.grids | axes)
+        if missing := family.infinite_sites:
+            raise TSMDPError(
+                f"on_grid needs a grid for every site without finite support: add {missing[0]!r}"
+            )
+        _ = family.finite  # so that a bad grid is refused here
+        return family
+
+    def with_criterion(self, criterion: Any) -> "Family":
+        return dataclasses.replace(self, layout=with_ends(self.layout, criterion, None))
+
+    def example(self) -> MDP:
+        """Some member."""
+        values, index = (
+            (self.finite.values, 0) if self.grids else (self.prior_values, self.findings.log_prior.argmax())
+        )
+        return self.at(row(values, index))
+
+    @float64
+    def from_prior(self, seed: int, stream: int) -> MDP:
+        key = seed_key(seed, stream)
+        if self.draws_by_enumeration:
+            return self.at(row(self.finite.values, int(jax.random.categorical(key, self.finite.log_prior))))
+        if not self.program.drawable:
+            raise TSMDPError(
+                "a truth cannot be drawn from a prior that is improper, scaled or masked, or has a factor or "
+                "another observed site; give one with mdp.at(...), or put the model on a grid"
+            )
+        return self.at(to_numpy(self._draw()(key)[0]))
+
+    def varies(self, part: Callable[[Member], Any]) -> np.ndarray:
+        """Which entries of a part of the model may change with the parameters; one False if none can."""
+
+        def mask(values: dict[str, Any]) -> Any:
+            return varying(lambda at: part(self.program.at_values(at)), values)[1]
+
+        some = row(self.prior_values, 0)
+        if jax.eval_shape(mask, some) is None:
+            return np.zeros((1, 1), dtype=bool)
+        return np.array(Compiled(mask, brief=self.program.is_small)(some))
+
+    @memoized
+    def _draw(self) -> Compiled:
+        return Compiled(self.program.draw)
+
+    def _require_sites(self, names: Iterable[str]) -> None:
+        known = [site.name for site in self.program.sites]
+        for name in names:
+            if name not in known:
+                raise unknown("latent site", name, known)
 
 
-def _default_name(model: Any) -> str:
-    function = getattr(model, "func", model)
-    own, nesting = (
-        getattr(function, "__name__", "model"),
-        getattr(function, "__qualname__", "").split(".<locals>."),
+@float64
+def make_family(model: Callable[..., Any], name: str, options: dict[str, Any]) -> Family:
+    """Trace the model, and check it at draws from its prior. `options` are those of `make_layout` and `with_ends`."""
+    program = Program(model)
+    require_kernel_memory(program.shape)
+    values, points = prior_draws(program)
+    successors = program.next_states(row(values, 0))
+    ends = options.pop("criterion"), options.pop("start_probs")
+    layout = make_layout(program.shape, successors, rows=program.rows, timed=program.timed, **options)
+    layout = with_ends(layout, *ends)
+    found = probe(layout, program, row(values, slice(probes := probes_for(layout))), probes)
+    require_agreement(program, layout, values, points)
+    family = Family(name, model, program, layout, values, points, found, found.bounds[0], {})
+    if not (layout.dense or program.rows) and family.varies(lambda member: member.next_states).any():
+        raise TSMDPError(MOVING_SUCCESSORS)
+    # A range that moves with another parameter may go beyond what was probed.
+    moving = family.varies(lambda member: member.bounds).any(axis=0) if program.discrete_size else False
+    return dataclasses.replace(
+        family, bounds=np.where(moving, np.array([[-np.inf], [np.inf]]), family.bounds)
     )
-    return nesting[-2] if own == "model" and len(nesting) > 1 else own
 
 
-def _rebuilt(
-    model: Callable[..., Any], options: dict[str, Any], grids: dict[str, finite.Axis]
-) -> ParametricMDP:
-    family = ParametricMDP(model, **options)
-    return (
-        family.on_grid(**{site: finite.as_given(axis) for site, axis in grids.items()}) if grids else family
-    )
+def row(values: Mapping[str, Any], index: Any) -> dict[str, Any]:
+    """One entry, or several, of each site's column of values."""
+    return {site: column[index] for site, column in values.items()}
 
 
-def require_family(caller: str, mdp: object) -> None:
-    if not isinstance(mdp, ParametricMDP):
-        hint = "; wrap the model in tp.ParametricMDP" if callable(mdp) else ""
-        raise TSMDPError(f"{caller} needs a ParametricMDP, not a {type(mdp).__name__}{hint}")
+def _rebuilt(model: Callable[..., Any], name: str, options: dict[str, Any], grids: dict[str, Axis]) -> Family:
+    family = make_family(model, name, options)
+    return family.on_grid({site: as_given(axis) for site, axis in grids.items()}) if grids else family

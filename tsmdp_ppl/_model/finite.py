@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from tsmdp_ppl._base.checks import float_array, require_memory
-from tsmdp_ppl._base.errors import TSMDPError
-from tsmdp_ppl._base.layout import Layout
-from tsmdp_ppl._base.mdp import describe
+from tsmdp_ppl._model.layout import Layout
+from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._model.probe import probe
 from tsmdp_ppl._model.program import Program, Site
+from tsmdp_ppl._util.checks import float_array, require_memory
+from tsmdp_ppl._util.errors import TSMDPError
 
 # A site's values: whole points [M, *shape], or one list of values for each of its entries.
 Axis = np.ndarray | list[np.ndarray]
@@ -70,15 +70,19 @@ def support_axis(site: Site, bounds: np.ndarray) -> Axis:
     return [np.arange(int(start), int(end) + 1) for start, end in zip(low, high, strict=True)]
 
 
+def require_enumerable(layout: Layout, size: int, entries: int = 1) -> None:
+    require_memory(
+        min(size, 10**30) * (4.0 * math.prod(layout.shape) + entries),
+        f"enumerating {min(size, 10**30):,} parameter values",
+        'use a coarser grid, or the continuous model with sampler="nuts"',
+    )
+
+
 def enumerate_set(program: Program, layout: Layout, axes: Mapping[str, Axis], given: set[str]) -> FiniteSet:
     """The product of `axes`, weighted by the prior's density. The sites in `given` have a user's grid."""
     factors = [part for axis in axes.values() for part in (axis if isinstance(axis, list) else [axis])]
     size = math.prod(len(part) for part in factors)
-    require_memory(
-        min(size, 10**30) * (4.0 * math.prod(layout.shape) + len(factors)),
-        f"enumerating {min(size, 10**30):,} parameter values",
-        'use a coarser grid, or the continuous model with sampler="nuts"',
-    )
+    require_enumerable(layout, size, len(factors))
     picks, stride = [], size
     for part in factors:
         stride //= len(part)
@@ -90,7 +94,7 @@ def enumerate_set(program: Program, layout: Layout, axes: Mapping[str, Axis], gi
         column = np.stack([next(columns) for _ in axis], axis=1) if isinstance(axis, list) else next(columns)
         values[site.name] = column.reshape(size, *site.shape)
 
-    found = probe(layout, program.at_values, values, size)
+    found = probe(layout, program, values, size)
     for site in program.sites:
         if site.name in given:
             _check_all_supported(site, values[site.name], found.supported[site.name])

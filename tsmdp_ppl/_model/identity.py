@@ -8,91 +8,110 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from tsmdp_ppl._base.precision import float64, to_numpy
 from tsmdp_ppl._model.batch import map_members
-from tsmdp_ppl._model.family import ParametricMDP
+from tsmdp_ppl._model.criteria import criterion_record
+from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.finite import as_given
 from tsmdp_ppl._model.probe import tables
 from tsmdp_ppl._model.program import Member
+from tsmdp_ppl._util.memo import memoized
+from tsmdp_ppl._util.precision import float64, to_numpy
 
 _WITNESSES = 32
 
 
-def description(mdp: ParametricMDP) -> dict[str, str]:
+def description(family: Family) -> dict[str, str]:
     """The model's name, its function's source where Python has it, and the family's options as JSON."""
     try:
-        source = inspect.getsource(getattr(mdp.model, "func", mdp.model))
+        source = inspect.getsource(getattr(family.model, "func", family.model))
     except (OSError, TypeError):
         source = ""
     options: dict[str, Any] = {
-        "start_state": mdp.start_state,
-        "allowed": None if mdp.allowed.all() else mdp.allowed.tolist(),
-        "policies": None if mdp.policies is None else mdp.policies.tolist(),
-        "grid": {site: as_given(axis).tolist() for site, axis in mdp._grids.items()},
+        "start_state": family.layout.start_state,
+        "allowed": None if family.layout.allowed.all() else family.layout.allowed.tolist(),
+        "policies": None if family.layout.policies is None else family.layout.policies.tolist(),
+        "grid": {site: as_given(axis).tolist() for site, axis in family.grids.items()},
     }
-    return {"model": mdp.name, "model_source": source, "model_options": json.dumps(options)}
+    if family.layout.start_probs is not None:
+        options["start_probs"] = family.layout.start_probs.tolist()
+    named = {"model": family.name}
+    if criterion := family.layout.criterion:
+        options["criterion"], named["criterion"] = criterion_record(criterion), repr(criterion)
+    return named | {"model_source": source, "model_options": json.dumps(options)}
 
 
-@float64
-def fingerprint(mdp: ParametricMDP) -> dict[str, Any]:
+@memoized
+def fingerprint(family: Family) -> dict[str, Any]:
     """What the model computes at a few parameter values, as JSON.
 
     It is behaviour that is recorded, not code, so that a model may be tidied, and JAX upgraded.
     """
-    if "fingerprint" not in mdp._cache:
-        witnesses = {site: column[:_WITNESSES].tolist() for site, column in mdp._probed.items()}
-        found = {"structure": _structure(mdp), "witnesses": witnesses, "sums": _sums(mdp, witnesses)}
-        mdp._cache["fingerprint"] = found
-    return mdp._cache["fingerprint"]
+    witnesses = {site: column[:_WITNESSES].tolist() for site, column in family.prior_values.items()}
+    return {"structure": _structure(family), "witnesses": witnesses, "sums": _sums(family, witnesses)}
 
 
 @float64
-def difference(mdp: ParametricMDP, recorded: dict[str, Any]) -> str | None:
-    """A respect in which `mdp` is not the model with the `recorded` fingerprint."""
-    for part, value in _structure(mdp).items():
-        if recorded["structure"][part] != value:
+def difference(family: Family, recorded: dict[str, Any]) -> str | None:
+    """A respect in which `family` is not the model with the `recorded` fingerprint."""
+    for part, value in _structure(family).items():
+        # A part that came after the file was written had its default then, which is recorded as nothing.
+        if recorded["structure"].get(part, "") != value:
             return part
     changed = []
-    for part, sums in _sums(mdp, recorded["witnesses"]).items():
+    for part, sums in _sums(family, recorded["witnesses"]).items():
         (now, _), (then, size) = np.array(sums), np.array(recorded["sums"][part])
         if now.shape != then.shape or not np.all(np.abs(now - then) <= 1e-12 * size):
             changed.append(part)
     return " and ".join(changed) or None
 
 
-def _structure(mdp: ParametricMDP) -> dict[str, str]:
+def has_same_slots(family: Family, recorded: dict[str, Any]) -> bool:
+    """Whether counts mean the same in `family` as in the model with the `recorded` fingerprint."""
+    parts, ours = ("number of states, actions or slots", "successors", "names"), _structure(family)
+    return all(recorded["structure"].get(part) == ours[part] for part in parts)
+
+
+def _structure(family: Family) -> dict[str, str]:
     def digest(table: np.ndarray | None) -> str:
         return "" if table is None else hashlib.sha256(table.astype("<i8").tobytes()).hexdigest()
 
+    criterion, starts = family.layout.criterion, family.layout.start_probs
     return {
-        "number of states, actions or slots": str(mdp._layout.shape),
-        "sites": str([(site.name, site.shape, site.discrete) for site in mdp._program.sites]),
-        "successors": digest(None if mdp._layout.dense else mdp.next_states),
-        "allowed actions": digest(mdp.allowed),
-        "policy class": digest(mdp.policies),
-        "start state": str(mdp.start_state),
-        "names": hashlib.sha256(json.dumps([mdp.state_names, mdp.action_names]).encode()).hexdigest(),
-        "grid": str(sorted(mdp._grids)),
+        "criterion": json.dumps(criterion_record(criterion)) if criterion else "",
+        "start probabilities": digest(None if starts is None else np.round(starts * 2.0**40)),
+        "number of states, actions or slots": str(family.layout.shape),
+        "sites": str([(site.name, site.shape, site.discrete) for site in family.program.sites]),
+        "successors": digest(None if family.layout.dense else family.layout.next_states),
+        "allowed actions": digest(family.layout.allowed),
+        "policy class": digest(family.layout.policies),
+        "start state": str(family.layout.start_state),
+        "names": hashlib.sha256(
+            json.dumps([family.layout.state_names, family.layout.action_names]).encode()
+        ).hexdigest(),
+        "grid": str(sorted(family.grids)),
     }
 
 
-def _sums(mdp: ParametricMDP, witnesses: dict[str, Any]) -> dict[str, Any]:
+def _sums(family: Family, witnesses: dict[str, Any]) -> dict[str, Any]:
     """For each part of the model, weighted sums of its numbers, and the magnitudes that bound their rounding."""
-
-    def summed(table: Any) -> Any:
-        terms = table.ravel() * (2 + np.cos(np.arange(table.size) ** 2 % 100_003))
-        return terms.sum(), abs(terms).sum() + 1e-300
-
-    def one(member: Member) -> dict[str, Any]:
-        probs, rewards = tables(mdp._layout, member)
-        # A log density is a difference of terms that are larger than itself.
-        prior = member.log_prior.clip(-1e300, 1e300), 1e3 + abs(member.log_prior).clip(0, 1e300)
-        if member.reward_law is not None:
-            rewards = jnp.concatenate([rewards, *(part for part in member.reward_law if part is not None)])
-        return {"prior": prior, "transition probabilities": summed(probs), "rewards": summed(rewards)}
-
     values = {site: np.array(column) for site, column in witnesses.items()}
-    sums = to_numpy(map_members(mdp, "sums", one, values, _WITNESSES))
-    if mdp._grids:
-        sums["grid"] = np.transpose([summed(column) for column in mdp._finite.values.values()])
+    sums = to_numpy(map_members(family, _member_sums, values, _WITNESSES))
+    if family.grids:
+        sums["grid"] = np.transpose([_summed(column) for column in family.finite.values.values()])
     return {part: np.nan_to_num(pair, posinf=1e300, neginf=-1e300).tolist() for part, pair in sums.items()}
+
+
+def _member_sums(family: Family, member: Member) -> dict[str, Any]:
+    probs, rewards = tables(family.layout, member)
+    if member.rates is not None:
+        probs = jnp.concatenate([probs, probs * member.rates[..., None]])
+    # A log density is a difference of terms that are larger than itself.
+    prior = member.log_prior.clip(-1e300, 1e300), 1e3 + abs(member.log_prior).clip(0, 1e300)
+    if member.reward_law is not None:
+        rewards = jnp.concatenate([rewards, *(part for part in member.reward_law if part is not None)])
+    return {"prior": prior, "transition probabilities": _summed(probs), "rewards": _summed(rewards)}
+
+
+def _summed(table: Any) -> Any:
+    terms = table.ravel() * (2 + np.cos(np.arange(table.size) ** 2 % 100_003))
+    return terms.sum(), abs(terms).sum() + 1e-300

@@ -1,6 +1,5 @@
 """Run a model at many parameter values, to validate it and to learn which transitions it allows."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,15 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tsmdp_ppl._base.compiler import jit
-from tsmdp_ppl._base.errors import TSMDPError
-from tsmdp_ppl._base.layout import ROW_TOLERANCE, Layout
-from tsmdp_ppl._base.mdp import describe
-from tsmdp_ppl._base.precision import seed_key, to_numpy
-from tsmdp_ppl._model.program import Member, Program
+from tsmdp_ppl._model.layout import ROW_TOLERANCE, Layout
+from tsmdp_ppl._model.mdp import describe
+from tsmdp_ppl._model.program import Member, Point, Program
 from tsmdp_ppl._model.transitions import pooled
+from tsmdp_ppl._util.compiler import Compiled
+from tsmdp_ppl._util.errors import TSMDPError
+from tsmdp_ppl._util.precision import as_key, seed_words, to_numpy
 
 PRIOR_PROBES = 512
+_FEW_NUMBERS = 20_000
+_PROBED_SLOTS, _FEWEST_PROBES = 2**25, 8
+MOVING_SUCCESSORS = "next_states changes with the parameters; list every possible successor in it instead"
 
 
 class Findings(NamedTuple):
@@ -45,27 +47,32 @@ def tables(layout: Layout, member: Member) -> tuple[Array, Array]:
     return probs, jnp.where(layout.allowed, member.rewards, 0.0)
 
 
-def chances(layout: Layout, probs: Array) -> Array:
+def successor_probs(layout: Layout, probs: Array) -> Array:
     """[S, A, K]: the probability of each slot's successor, over all the slots that name it."""
-    return pooled(probs, None if layout.dense else layout.first_slot)
+    return pooled(probs, layout.shared_slots)
 
 
 def in_support(member: Member) -> Array:
     return jnp.all(jnp.array([True, *member.supported.values()]))
 
 
-def prior_draws(program: Program, size: int = PRIOR_PROBES, seed: int = 0) -> dict[str, np.ndarray]:
-    keys = jax.random.split(seed_key(seed), size)
-    return to_numpy(jit(lambda keys: lax.map(lambda key: program.draw(key)[0], keys))(keys))
+def prior_draws(program: Program, size: int = PRIOR_PROBES, seed: int = 0) -> tuple[dict[str, Any], Point]:
+    def draws(words: Array) -> Any:
+        return lax.map(program.draw, jax.random.split(as_key(words), size))
+
+    return to_numpy(Compiled(draws, brief=size * program.free_size <= _FEW_NUMBERS)(seed_words(seed)))
 
 
-def probe(
-    layout: Layout, member_at: Callable[[Any], Member], values: dict[str, np.ndarray], size: int
-) -> Findings:
+def probes_for(layout: Layout) -> int:
+    """How many prior draws to check: fewer for a kernel so large that checking would take longer than planning."""
+    return min(PRIOR_PROBES, max(_FEWEST_PROBES, _PROBED_SLOTS // layout.next_states.size))
+
+
+def probe(layout: Layout, program: Program, values: dict[str, np.ndarray], size: int) -> Findings:
     """Check the model at each of `size` values that the prior supports, one at a time."""
 
     def visit(slots: tuple[Array, Array], at: Any) -> tuple[Any, Any]:
-        member = member_at(at)
+        member = program.at_values(at)
         log_prior = jnp.where(in_support(member), member.log_prior, -jnp.inf)
         counted = log_prior != -jnp.inf
         moved = False if member.next_states is None else jnp.any(member.next_states != layout.next_states)
@@ -74,17 +81,16 @@ def probe(
         faults = counted & ~is_valid(layout, member), counted & moved
         return slots, (log_prior, member.supported, member.bounds, *faults)
 
-    nowhere = jnp.zeros(layout.shape, dtype=bool)
-    scan = jit(lambda values: lax.scan(visit, (nowhere, ~nowhere), values, length=size))
+    nowhere, brief = np.zeros(layout.shape, dtype=bool), program.is_small and size <= 8 * PRIOR_PROBES
+    scan = Compiled(lambda values: lax.scan(visit, (nowhere, ~nowhere), values, length=size), brief=brief)
     slots, (log_prior, supported, bounds, invalid, moved) = to_numpy(scan(values))
     if moved.any():
-        raise TSMDPError(
-            "next_states changes with the parameters; list every possible successor in it instead"
-        )
+        raise TSMDPError(MOVING_SUCCESSORS)
     for faulty in (invalid, np.isnan(log_prior)):
         if faulty.any():
             at = {site: column[np.argmax(faulty)] for site, column in values.items()}
-            member = to_numpy(member_at(at))
+            member = to_numpy(program.evaluate(at))
+            program.raise_own_error(at, f" at {describe(at)}" * bool(at))
             layout.check_numbers(np.asarray(member.probs), np.asarray(member.rewards), f" at {describe(at)}")
             if faulty is invalid:
                 raise TSMDPError(

@@ -3,36 +3,55 @@
 Tracing once also fixes the model: changing a global later cannot make two parts of a run disagree.
 """
 
+import contextlib
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 from jax import Array
 from jax.extend.core import jaxpr_as_fun
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
+from numpyro.infer.util import compute_log_probs, potential_energy
 
-from tsmdp_ppl._base.errors import TSMDPError
-from tsmdp_ppl._base.precision import seed_key
 from tsmdp_ppl._model.detach import detached
+from tsmdp_ppl._model.holding import Exponential
 from tsmdp_ppl._model.sites import (
+    BackwardScans,
     Trace,
+    WithoutData,
     checked_reward_law,
     checked_shape,
     checked_support,
-    is_data,
+    draws_follow_density,
+    has_mass,
+    is_timed,
     support_range,
     support_text,
 )
+from tsmdp_ppl._model.steps.constants import remembering
+from tsmdp_ppl._model.steps.sites import rows_of
+from tsmdp_ppl._util.compiler import Compiled
+from tsmdp_ppl._util.errors import TSMDPError
+from tsmdp_ppl._util.precision import seed_key
 
 Values = dict[str, Array]
-# Jacobians are recorded as sites, since only those can leave the body of a `scan`.
-_JACOBIAN = "_log_jacobian_of_"
+_HANDLER_STACK = threading.RLock()
+_SMALL_KERNEL = 2000  # slots; checking such a model takes less time than optimising the check would
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """Run a model unseen by other threads and by the caller's handlers: NumPyro has one stack for them all."""
+    with _HANDLER_STACK, handlers.block():
+        yield
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +64,14 @@ class Site:
     free_shape: tuple[int, ...]
     span: slice
     support: str
+    backward: bool  # in a reversed `scan`, where NumPyro takes the steps in the opposite order to its trace's
+
+    def as_substituted(self, value: Array) -> Array:
+        return value[::-1] if self.backward else value
+
+    def require_shape(self, shape: tuple[int, ...]) -> None:
+        if shape != self.shape:
+            raise TSMDPError(f"{self.name!r} must have shape {self.shape}, not {shape}")
 
 
 class Point(NamedTuple):
@@ -58,13 +85,21 @@ class Member(NamedTuple):
     """The model at one value of its parameters."""
 
     values: Values
+    derived: Values  # the user's own deterministic sites
     probs: Array  # [S, A, K]
     rewards: Array  # [S, A]
     reward_law: tuple[Array, Array | None] | None  # [S, A] the mean and any sd of observed rewards
-    next_states: Array | None  # [S, A, K]
+    rates: Array | None  # [S, A] of jumps, in continuous time
+    next_states: Array | None  # [S, A, K]; None for a dense kernel, and for a step model's, which cannot vary
     log_prior: Array  # [] the density of the values or of the point, whichever was given
-    supported: Values  # [] for each site: is its value in the prior's support?
+    log_probs: Values  # of each site and factor, at given values
+    supported: Values  # [] for each site: does its distribution give its value any mass?
     bounds: Array  # [2, N] the range of each discrete entry; infinite where there is none
+
+    @property
+    def row_law(self) -> Any:
+        """That of each row's observed rewards, or of its holding times; None if it has neither."""
+        return self.reward_law if self.rates is None else Exponential(self.rates)
 
 
 class Program:
@@ -72,52 +107,109 @@ class Program:
 
     Attributes:
         at_values: `Values -> Member`.
+        evaluate: the same, compiled, to be called outside `jit`.
         at_point: `Point -> Member`, with the Jacobian in `log_prior`.
+        derived: the shape of each of the user's deterministic sites.
         draw: `key -> (Values, Point)`, from each site's own distribution.
         reward_law: `"bernoulli"` or `"normal"` if the model learns from observed rewards, or else None.
-        drawable: whether `draw` follows the prior. It does not if there are factors or improper priors.
+        timed: whether it is in continuous time.
+        rows: a step model's `Rows`, or else None.
+        drawable: whether `draw` follows the prior. It does not with factors, scales, masks or improper priors.
     """
 
     def __init__(self, model: Callable[..., Any]) -> None:
         if not callable(model):
             raise TSMDPError(f"the model must be a function such as `def model(J=None)`, not {model!r:.60}")
-        self._keyword = _takes_keyword(model)
+        self._keywords = _keywords(model)
         self._model = detached(model)
         self.drawable = True
-        try:
-            jax.eval_shape(self._read_sites, seed_key(0))
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise TSMDPError(
-                "the model must work on traced values: use jax.numpy and jnp.where, not NumPy, math or `if`, "
-                f"on anything that depends on a parameter ({str(error).splitlines()[0]})"
-            ) from error
-        self.free_size = sum(math.prod(site.free_shape) for site in self.sites if not site.discrete)
-        self.discrete_size = sum(math.prod(site.shape) for site in self.sites if site.discrete)
-        self.draw = _frozen(self._draw, seed_key(0))
-        values, point = jax.eval_shape(self.draw, seed_key(0))
-        self.at_values = _frozen(self._at_values, values)
-        self.at_point = _frozen(self._at_point, point)
+        self._structures: dict[int, Any] = {}
+        with tracing():
+            try:
+                jax.eval_shape(self._read_sites, seed_key(0))
+            except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+                raise TSMDPError(
+                    "the model must work on traced values: use jax.numpy and jnp.where, not NumPy, math or "
+                    f"`if`, on anything that depends on a parameter ({str(error).splitlines()[0]})"
+                ) from error
+            self.free_size = sum(math.prod(site.free_shape) for site in self.sites if not site.discrete)
+            self.discrete_size = sum(math.prod(site.shape) for site in self.sites if site.discrete)
+            self.draw = _frozen(self._draw, seed_key(0))
+            values, point = jax.eval_shape(self.draw, seed_key(0))
+            try:
+                self.at_values = _frozen(self._at_values, values)
+                self.at_point = _frozen(self._at_point, point)
+            except (AssertionError, ValueError) as error:
+                raise TSMDPError(
+                    "the model is still random when every latent site has a value. NumPyro cannot set a site "
+                    "that is hidden by handlers.block, or in a scan or cond inside handlers.scope, and a plate "
+                    f"may not subsample ({type(error).__name__}: {error})"
+                ) from error
+        self.is_small = math.prod(self.shape) <= _SMALL_KERNEL
+        self.evaluate = Compiled(self.at_values, brief=self.is_small)
+        self.derived = {
+            name: leaf.shape for name, leaf in jax.eval_shape(self.at_values, values).derived.items()
+        }
 
-    def _run(self, choose: Callable[[dict[str, Any]], Any], counts: Any = None, key: Any = None) -> Trace:
-        """Trace the model, with `choose(site)` as the value of each latent site."""
+    def constrain(self, point: Point) -> tuple[Values, Array]:
+        """The point's values, and the log Jacobian of the map to them. Call it inside `tracing`."""
+        trace, free = self._trace_at(point, self._without_data)[1], self._split(point)[0]
+        jacobians = [
+            biject_to(trace[site.name]["fn"].support)
+            .log_abs_det_jacobian(site.as_substituted(free[site.name]), trace[site.name]["value"])
+            .sum()
+            for site in self.sites
+            if not site.discrete
+        ]
+        return {site.name: trace[site.name]["value"] for site in self.sites}, sum(jacobians, jnp.zeros(()))
 
-        def substitute(site: dict[str, Any]) -> Any:
+    def whole(
+        self, point: Point, counts: Array, rewards: Array | None, times: Array | None
+    ) -> tuple[Array, Array]:
+        """The log density and the rewards that NumPyro's own samplers would find. Call it inside `tracing`."""
+
+        def unobserved_rewards(site: dict[str, Any]) -> Array | None:
+            return rewards if site["name"] == "R" and site["value"] is None else None
+
+        model = handlers.substitute(
+            lambda: self._call(counts, R=rewards, T=times), substitute_fn=unobserved_rewards
+        )
+        log_density, trace = self._trace_at(point, model)
+        return log_density, jnp.asarray(trace["reward"]["value"], dtype=float)
+
+    @property
+    def has_row_law(self) -> bool:
+        return bool(self.reward_law) or self.timed
+
+    def next_states(self, values: Values) -> Any:
+        return self._successors if self.rows else self.evaluate(values).next_states
+
+    def raise_own_error(self, values: Values, where: str) -> None:
+        """A step model that is run on plain numbers can say what is wrong with it, in the user's terms."""
+        if self.rows:
+            given = {site.name: site.as_substituted(jnp.asarray(values[site.name])) for site in self.sites}
+            try:
+                with tracing(), numpyro.validation_enabled(False):
+                    handlers.substitute(self._without_data, given)()
+            except TSMDPError as error:
+                raise TSMDPError(f"{where.strip()}{', ' * bool(where)}{error}") from None
+
+    def _call(self, counts: Any, **data: Any) -> None:
+        extra = {name: value for name, value in data.items() if name in self._keywords and value is not None}
+        with remembering(self._structures):
+            self._model(J=counts, **extra) if "J" in self._keywords else self._model(counts, **extra)
+
+    def _without_data(self, counts: Any = None) -> None:
+        with WithoutData():
+            self._call(counts, T=jnp.zeros(self.shape[:2]) if counts is not None and self.timed else None)
+
+    def _trace_prior(self, key: Array, counts: Any = None) -> Trace:
+        def draw(site: dict[str, Any]) -> Array | None:
             if site["type"] != "sample" or site["is_observed"]:
                 return None
-            return jnp.zeros(site["fn"].shape(), dtype=int) if is_data(site) else choose(site)
-
-        with handlers.trace() as trace, handlers.substitute(substitute_fn=substitute):
-            model = self._model if key is None else handlers.seed(self._model, key)
-            model(J=counts) if self._keyword else model(counts)
-        return trace
-
-    def _run_prior(self, key: Array, counts: Any = None) -> Trace:
-        def choose(site: dict[str, Any]) -> Array:
-            prior, key, repeats = (
-                site["fn"],
-                site["kwargs"]["rng_key"],
-                site["kwargs"].get("sample_shape", ()),
-            )
+            prior, key, repeats = site["fn"], site["kwargs"]["rng_key"], site["kwargs"]["sample_shape"]
+            # A value that the model substitutes itself is replaced, as it is in NumPyro's samplers.
+            key = numpyro.prng_key() if key is None else key
             try:
                 value = prior.sample(key, repeats)
             except NotImplementedError:
@@ -127,12 +219,18 @@ class Program:
                 value = onto(jax.random.uniform(key, shape, minval=-2, maxval=2))
             return jnp.asarray(value, dtype=int if prior.support.is_discrete else float)
 
-        return self._run(choose, counts, key)
+        with handlers.trace() as trace, handlers.substitute(substitute_fn=draw), handlers.seed(rng_seed=key):
+            self._without_data(counts)
+        return trace
 
     def _read_sites(self, key: Array) -> None:
-        trace = self._run_prior(key)
+        backward = BackwardScans()
+        with backward:
+            trace = self._trace_prior(key)
         self.shape: tuple[int, ...] = checked_shape(trace)
-        if not self._run_prior(key, jnp.zeros(self.shape, dtype=int))["J"]["is_observed"]:
+        self.timed, self.rows = is_timed(trace), rows_of(trace["J"])
+        self._successors = trace["J"]["fn"].next_states if self.rows else None
+        if not self._trace_prior(key, jnp.zeros(self.shape, dtype=int))["J"]["is_observed"]:
             raise TSMDPError('the site "J" must observe the model\'s argument: add obs=J to it')
         self.reward_law = checked_reward_law(trace)
         self.sites: list[Site] = []
@@ -142,71 +240,94 @@ class Program:
                 raise TSMDPError(
                     f"the site {name!r} is a numpyro.param; give it a prior, or make it a constant"
                 )
-            if site["type"] != "sample" or is_data(site):
+            if site["type"] != "sample":
                 continue
+            self.drawable &= draws_follow_density(site)
             if site["is_observed"]:
-                self.drawable = False
                 continue
             support, shape = checked_support(name, site["fn"]), jnp.shape(site["value"])
             discrete = bool(support.is_discrete)
             free_shape = shape if discrete else tuple(biject_to(support).inverse_shape(shape))
             span = slice(used[discrete], used[discrete] + math.prod(free_shape))
             used[discrete] = span.stop
-            self.sites.append(Site(name, shape, discrete, free_shape, span, support_text(site["fn"])))
+            text = support_text(site["fn"])
+            self.sites.append(Site(name, shape, discrete, free_shape, span, text, name in backward.names))
 
     def _draw(self, key: Array) -> tuple[Values, Point]:
-        trace = self._run_prior(key)
+        trace = self._trace_prior(key)
         values = {site.name: trace[site.name]["value"] for site in self.sites}
         free = [
-            biject_to(trace[site.name]["fn"].support).inv(values[site.name])
+            site.as_substituted(biject_to(trace[site.name]["fn"].support).inv(values[site.name]))
             for site in self.sites
             if not site.discrete
         ]
-        discrete = [values[site.name] for site in self.sites if site.discrete]
+        discrete = [site.as_substituted(values[site.name]) for site in self.sites if site.discrete]
         return values, Point(_joined(free, float), _joined(discrete, int))
 
     def _at_values(self, values: Values) -> Member:
-        return self._member(self._run(lambda site: values[site["name"]]))
+        given = {site.name: site.as_substituted(values[site.name]) for site in self.sites}
+        log_probs, trace = compute_log_probs(self._without_data, (), {}, given)
+        return self._member(trace, sum(log_probs.values(), jnp.zeros(())), log_probs)
 
     def _at_point(self, point: Point) -> Member:
-        sites = {site.name: site for site in self.sites}
+        log_prior, trace = self._trace_at(point, self._without_data)
+        return self._member(trace, log_prior, {})
 
-        def choose(message: dict[str, Any]) -> Array:
-            site = sites[message["name"]]
-            if site.discrete:
-                return point.discrete[site.span].reshape(site.shape)
-            onto, free = biject_to(message["fn"].support), point.free[site.span].reshape(site.free_shape)
-            # Inside NumPyro's `scan`, the site is met once for each step.
-            if (step := message["infer"].get("_scan_current_index")) is not None:
-                free = free[step]
-            value = onto(free)
-            jacobian = jnp.sum(onto.log_abs_det_jacobian(free, value))
-            numpyro.deterministic(f"{_JACOBIAN}{site.name}", jacobian)
-            return value
+    def _split(self, point: Point) -> tuple[Values, Values]:
+        return (
+            {
+                site.name: point.free[site.span].reshape(site.free_shape)
+                for site in self.sites
+                if not site.discrete
+            },
+            {
+                site.name: point.discrete[site.span].reshape(site.shape)
+                for site in self.sites
+                if site.discrete
+            },
+        )
 
-        return self._member(self._run(choose))
+    def _trace_at(self, point: Point, model: Callable[[], None]) -> tuple[Array, Trace]:
+        free, discrete = self._split(point)
+        with handlers.trace() as trace:
+            energy = potential_energy(handlers.substitute(model, discrete), (), {}, free)
+        return -jnp.asarray(energy, dtype=float), trace
 
-    def _member(self, trace: Trace) -> Member:
-        densities = [
-            jnp.sum(site["fn"].log_prob(site["value"]) * (1.0 if site["scale"] is None else site["scale"]))
-            for name, site in trace.items()
-            if site["type"] == "sample" and not is_data(site)
-        ]
-        densities += [jnp.sum(site["value"]) for name, site in trace.items() if name.startswith(_JACOBIAN)]
+    def _member(self, trace: Trace, log_prior: Array, log_probs: Values) -> Member:
         values = {site.name: trace[site.name]["value"] for site in self.sites}
         priors = {site.name: trace[site.name]["fn"] for site in self.sites}
         ranges = [support_range(priors[site.name], site.shape) for site in self.sites if site.discrete]
+        # NumPyro clamps a chance of 0 or 1, which enough data would outweigh.
+        masses = {name: has_mass(site) for name, site in trace.items() if site["type"] == "sample"}
         kernel = trace["J"]["fn"]
         return Member(
             values=values,
+            derived={
+                name: jnp.asarray(site["value"])
+                for name, site in trace.items()
+                if site["type"] == "deterministic" and name != "reward" and _is_array(site["value"])
+            },
             probs=kernel.probs.astype(float),
             rewards=jnp.asarray(trace["reward"]["value"], dtype=float),
             reward_law=trace["R"]["fn"].parts() if self.reward_law else None,
-            next_states=None if kernel.next_states is None else jnp.asarray(kernel.next_states),
-            log_prior=sum(densities, jnp.zeros(())),
-            supported={name: jnp.all(priors[name].support(value)) for name, value in values.items()},
+            rates=trace["T"]["fn"].rates if self.timed else None,
+            next_states=None if kernel.next_states is None or self.rows else jnp.asarray(kernel.next_states),
+            log_prior=sum(
+                (jnp.where(mass, 0.0, -jnp.inf) for mass in masses.values() if mass is not True), log_prior
+            ),
+            log_probs=log_probs,
+            supported={
+                name: jnp.all(priors[name].support(value)) & masses[name] for name, value in values.items()
+            },
             bounds=jnp.concatenate([jnp.zeros((2, 0)), *ranges], axis=1),
         )
+
+
+def _is_array(value: Any) -> bool:
+    return (
+        isinstance(value, Array | np.ndarray | np.number | int | float)
+        and jnp.result_type(value).kind in "biuf"
+    )
 
 
 def _frozen(function: Callable[[Any], Any], example: Any) -> Callable[[Any], Any]:
@@ -220,17 +341,17 @@ def _joined(parts: list[Array], dtype: type) -> Array:
     return jnp.concatenate([jnp.zeros(0, dtype), *map(jnp.ravel, parts)])
 
 
-def _takes_keyword(model: Callable[..., Any]) -> bool:
+def _keywords(model: Callable[..., Any]) -> set[str]:
+    """Which of J, R and T the model takes by name."""
     signature = inspect.signature(model)
-    try:
+    others = {"R", "T"} & set(signature.parameters)
+    with contextlib.suppress(TypeError):
         signature.bind(J=None)
-    except TypeError:
-        try:
-            signature.bind(None)
-        except TypeError:
-            raise TSMDPError(
-                f"the model must take the counts as its one required argument, `def model(J=None)`, not "
-                f"{signature}; fix other arguments with functools.partial"
-            ) from None
-        return False
-    return True
+        return {"J", *others}
+    with contextlib.suppress(TypeError):
+        signature.bind(None)
+        return others
+    raise TSMDPError(
+        f"the model must take the counts as its one required argument, `def model(J=None)`, not "
+        f"{signature}; fix other arguments with functools.partial"
+    )

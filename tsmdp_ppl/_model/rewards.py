@@ -9,9 +9,9 @@ from jax.typing import ArrayLike
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
 
-from tsmdp_ppl._base.checks import first, float_array
-from tsmdp_ppl._base.errors import TSMDPError
-from tsmdp_ppl._base.layout import Layout
+from tsmdp_ppl._model.layout import Layout
+from tsmdp_ppl._util.checks import first, float_array
+from tsmdp_ppl._util.errors import TSMDPError
 
 
 class Rewards(dist.Distribution):
@@ -42,7 +42,10 @@ class Rewards(dist.Distribution):
         return mean, jnp.broadcast_to(self.law.scale, mean.shape) * 1.0
 
     def log_prob(self, value: ArrayLike) -> Array:
-        return reward_log_likelihood(*self.parts(), jnp.asarray(value)).sum(axis=(-2, -1))
+        (mean, sd), statistics = self.parts(), jnp.asarray(value)
+        count, total, _ = jnp.moveaxis(statistics, -1, 0)
+        sound = (count >= 0) & ((total >= 0) & (total <= count) if sd is None else True)
+        return jnp.where(sound, reward_log_likelihood(mean, sd, statistics), -jnp.inf).sum(axis=(-2, -1))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """The statistics of one reward from each row."""
@@ -60,7 +63,7 @@ def reward_log_likelihood(mean: Array, sd: Array | None, statistics: Array) -> A
         wins, losses = jnp.where(total > 0, mean, 1.0), jnp.where(count > total, 1 - mean, 1.0)
         return total * jnp.log(wins) + (count - total) * jnp.log(losses)
     # Through the sample mean, so that the part which depends on `mean` does not cancel.
-    average, sd = total / jnp.maximum(count, 1), jnp.where(count > 0, sd, 1.0)
+    average, sd = total / jnp.where(count > 0, count, 1), jnp.where(count > 0, sd, 1.0)
     scatter = squares - total * average + count * (average - mean) ** 2
     return -scatter / (2 * sd**2) - count * jnp.log(sd * np.sqrt(2 * np.pi))
 

@@ -2,22 +2,55 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro import distributions as dist
+from numpyro.contrib.control_flow.scan import scan_wrapper
 from numpyro.distributions import constraints
+from numpyro.primitives import Messenger
 
-from tsmdp_ppl._base.errors import TSMDPError
+from tsmdp_ppl._model.holding import HoldingTimes
 from tsmdp_ppl._model.rewards import Rewards
 from tsmdp_ppl._model.transitions import Transitions
+from tsmdp_ppl._util.errors import TSMDPError
 
 Trace = dict[str, dict[str, Any]]
+_WRAPPERS = (dist.Independent, dist.ExpandedDistribution, dist.MaskedDistribution)
+
+
+class WithoutData(Messenger):
+    """Gives the sites "J", "R" and "T" the type "data", so that NumPyro's densities are the prior's alone."""
+
+    def process_message(self, site: dict[str, Any]) -> None:
+        if site["type"] == "sample" and (
+            site["name"] == "J" or isinstance(_innermost(site["fn"]), Rewards | HoldingTimes)
+        ):
+            site["type"] = "data"
+            if site["value"] is None:
+                site["value"] = jnp.zeros(site["fn"].shape(), dtype=int)
+
+
+class BackwardScans(Messenger):
+    """Collects the names of the sites inside `scan(..., reverse=True)`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: set[str] = set()
+
+    def postprocess_message(self, message: dict[str, Any]) -> None:
+        if message["type"] == "control_flow" and message["fn"] is scan_wrapper and message["args"][-1]:
+            _, (steps, _) = message["value"]
+            self.names |= set(steps.trace)
 
 
 def checked_shape(trace: Trace) -> tuple[int, ...]:
-    if "J" not in trace or trace["J"]["type"] != "sample":
-        raise TSMDPError('the model has no site "J": add numpyro.sample("J", tp.Transitions(probs), obs=J)')
+    if "J" not in trace or trace["J"]["type"] != "data":
+        raise TSMDPError(
+            'the model has no site "J": call tp.dynamics(step, ..., obs=J), '
+            'or add numpyro.sample("J", tp.Transitions(probs), obs=J)'
+        )
     kernel = trace["J"]["fn"]
     if not isinstance(kernel, Transitions) or trace["J"]["scale"] is not None:
         raise TSMDPError('the site "J" must be a plain tp.Transitions, outside any plate, mask or scale')
@@ -29,21 +62,56 @@ def checked_shape(trace: Trace) -> tuple[int, ...]:
     return kernel.probs.shape
 
 
-def is_data(site: dict[str, Any]) -> bool:
-    return site["name"] == "J" or isinstance(site["fn"], Rewards)
+def is_timed(trace: Trace) -> bool:
+    return isinstance(trace.get("T", {}).get("fn"), HoldingTimes)
 
 
 def checked_reward_law(trace: Trace) -> str | None:
-    found = [name for name, site in trace.items() if isinstance(site.get("fn"), Rewards)]
+    expected = ("J", "T") if is_timed(trace) else ("J",)
+    found = [name for name, site in trace.items() if site["type"] == "data" and name not in expected]
     if not found:
         return None
+    if is_timed(trace):
+        raise TSMDPError("tp.Rewards observes a reward for each step, so it cannot be used with tp.jumps")
     if found != ["R"] or trace["R"]["fn"].event_shape[:2] != trace["J"]["fn"].event_shape[:2]:
         raise TSMDPError('tp.Rewards belongs in one site "R", with the [S, A] of the kernel')
+    if not isinstance(trace["R"]["fn"], Rewards) or trace["R"]["scale"] is not None:
+        raise TSMDPError('the site "R" must be a plain tp.Rewards, outside any plate, mask or scale')
     return "normal" if isinstance(trace["R"]["fn"].law, dist.Normal) else "bernoulli"
 
 
+def draws_follow_density(site: dict[str, Any]) -> bool:
+    """Whether drawing from the site's distribution gives what it adds to the model's density."""
+
+    def is_masked(part: Any) -> bool:
+        return isinstance(part, dist.MaskedDistribution)
+
+    unscaled = site["scale"] is None or (isinstance(site["scale"], int | float) and site["scale"] == 1)
+    return (
+        unscaled
+        and not site["is_observed"]
+        and not any(map(is_masked, jax.tree.leaves(site["fn"], is_masked)))
+    )
+
+
+def has_mass(site: dict[str, Any]) -> Any:
+    """False if the site's value needs an outcome whose chance is exactly 0; True itself if it never can."""
+    law, counted = site["fn"], jnp.array(True)
+    while isinstance(law, _WRAPPERS):
+        if isinstance(law, dist.MaskedDistribution):
+            # NumPyro offers no other way to read a mask.
+            mask = jnp.asarray(law._mask)
+            counted &= mask.reshape(mask.shape + (1,) * law.event_dim)
+        law = law.base_dist
+    if not isinstance(law, dist.BernoulliProbs | dist.BinomialProbs):
+        return True
+    failures = getattr(law, "total_count", 1) - site["value"]
+    impossible = ((law.probs == 0) & (site["value"] > 0)) | ((law.probs == 1) & (failures > 0))
+    return ~jnp.any(impossible & counted)
+
+
 def _innermost(prior: Any) -> Any:
-    while isinstance(prior, dist.Independent | dist.ExpandedDistribution | dist.MaskedDistribution):
+    while isinstance(prior, _WRAPPERS):
         prior = prior.base_dist
     return prior
 

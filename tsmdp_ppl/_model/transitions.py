@@ -10,8 +10,9 @@ from jax.typing import ArrayLike
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
 
-from tsmdp_ppl._base.errors import TSMDPError
-from tsmdp_ppl._base.layout import checked_successors, first_slots, row_fault
+from tsmdp_ppl._model.layout import checked_successors, first_slots, require_kernel_memory, row_fault
+from tsmdp_ppl._model.sparse import in_slots
+from tsmdp_ppl._util.errors import TSMDPError
 
 # Up to this many slots, comparing all pairs in a row is faster than a scatter.
 _FEW_SLOTS = 8
@@ -32,6 +33,7 @@ class Transitions(dist.Distribution):
     arg_constraints: dict[str, Any] = {}  # noqa: RUF012
     support = constraints.independent(constraints.nonnegative_integer, 3)
     pytree_data_fields = ("probs", "next_states", "visits", "_first_slot")
+    pytree_aux_fields = ("_whole_counts",)
 
     def __init__(
         self,
@@ -41,7 +43,9 @@ class Transitions(dist.Distribution):
         visits: ArrayLike = 1,
         validate_args: bool | None = None,
     ) -> None:
-        self.probs = jnp.asarray(probs) * 1.0
+        probs, next_states = in_slots(probs, next_states)
+        require_kernel_memory(getattr(probs, "shape", ()))
+        self.probs, self._whole_counts = jnp.asarray(probs) * 1.0, bool(validate_args)
         self.next_states = next_states
         self.visits = visits
         self._first_slot: Any = None
@@ -68,7 +72,11 @@ class Transitions(dist.Distribution):
     def log_prob(self, value: ArrayLike) -> Array:
         if jnp.shape(value)[-3:] != self.probs.shape:
             raise TSMDPError(f"J must have the shape of probs, {self.probs.shape}, not {jnp.shape(value)}")
-        return log_likelihood(pooled(self.probs, self._first_slot), jnp.asarray(value))
+        counts = jnp.asarray(value)
+        # Fractional counts are weights, unless validation was asked for by name.
+        sound = (counts >= 0) & ((counts % 1 == 0) if self._whole_counts else True)
+        found = log_likelihood(pooled(self.probs, self._first_slot), counts)
+        return jnp.where(sound.all(axis=(-3, -2, -1)), found, -jnp.inf)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         totals = self.probs.sum(axis=-1, keepdims=True)
@@ -77,6 +85,15 @@ class Transitions(dist.Distribution):
         # Broadcast here, because JAX 0.10 and 0.12 give the argument `shape` different meanings.
         visits, probs = (jnp.broadcast_to(table, (*sample_shape, *table.shape)) for table in (visits, probs))
         return jax.random.multinomial(key, visits, probs).astype(int)
+
+
+class MergedTransitions(Transitions):
+    """A step model's, whose tables need no checking, and have each successor's chance in its first slot."""
+
+    def __init__(self, probs: Array, next_states: np.ndarray) -> None:
+        self.probs, self.next_states, self.visits = probs, next_states, 1
+        self._first_slot, self._whole_counts = None, False
+        dist.Distribution.__init__(self, event_shape=probs.shape)
 
 
 def pooled(probs: Array, first_slot: Any) -> Array:
@@ -95,7 +112,7 @@ def pooled(probs: Array, first_slot: Any) -> Array:
     return jnp.zeros_like(probs).at[states, actions, first_slot].add(probs)[states, actions, first_slot]
 
 
-def log_likelihood(chances: Array, counts: Array) -> Array:
-    """The sum of counts x log chances over the last three axes."""
+def log_likelihood(probs: Array, counts: Array) -> Array:
+    """The sum of counts x log probs over the last three axes."""
     # Masking before the log keeps the gradient finite at a probability of zero that was never observed.
-    return jnp.sum(counts * jnp.log(jnp.where(counts > 0, chances, 1.0)), axis=(-3, -2, -1))
+    return jnp.sum(counts * jnp.log(jnp.where(counts > 0, probs, 1.0)), axis=(-3, -2, -1))

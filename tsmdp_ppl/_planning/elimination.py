@@ -11,14 +11,16 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tsmdp_ppl._base.chains import Evaluation, evaluate
-from tsmdp_ppl._planning.board import Board, Plan
+from tsmdp_ppl._planning.chains import GAIN_ROUNDING, Evaluation, evaluate, input_rounding
+from tsmdp_ppl._planning.graph import Optimum, PlanningGraph
 
-# Numbers closer than this, relative to the terms that they are sums of, are tied.
-_GAIN_ROUNDING = 1e-12
-_BIAS_ROUNDING = 1e-13
-# A verified policy loses at most this share of its largest reward, rounding included.
+# Numbers closer than this, relative to the terms that they are sums of, are tied. It is about 1e-13, but no
+# power of ten, which people's probabilities would meet exactly.
+_BIAS_ROUNDING = 2.0**-43
+# A verified policy loses at most this share of the range of its rewards, rounding included, in an MDP whose
+# probabilities differ from the given ones by at most the next share of themselves.
 _VERIFIED_LOSS = 1e-6
+_VERIFIED_SHIFT = 1e-9
 
 
 class _Comparison(NamedTuple):
@@ -31,77 +33,89 @@ class _Comparison(NamedTuple):
     unranked: Array  # [S] an action may be better, within rounding
 
 
-def policy_iteration(board: Board, probs: Array, rewards: Array, guess: Array) -> Plan:
+def policy_iteration(graph: PlanningGraph, probs: Array, rewards: Array, guess: Array) -> Optimum:
     states, actions = rewards.shape
 
-    def step(carry: tuple[Array, Plan, Array, Array]) -> tuple[Array, Plan, Array, Array]:
+    def step(carry: tuple[Array, Optimum, Array, Array]) -> tuple[Array, Optimum, Array, Array]:
         policy, _, ties_broken, steps = carry
-        values = _evaluate(board, probs, rewards, policy)
-        found = _compare(board, probs, rewards, policy, values)
+        values = _evaluate(graph, probs, rewards, policy)
+        found = _compare(graph, probs, rewards, policy, values)
         stable = jnp.all(found.improved == policy)
         # Ties are broken once, at the end, and the result is evaluated and checked like any other policy.
         following = jnp.where(stable & ~ties_broken, found.tied.argmax(axis=1), found.improved)
         unverified = found.unsolved | found.unranked | (found.improved != policy)
-        result = Plan(policy, values.gains, values.bias, found.gaps, found.tied, unverified)
+        result = Optimum(policy, values.gains, values.bias, found.gaps, found.tied, unverified)
         return following, result, ties_broken | stable, steps + 1
 
-    def unfinished(carry: tuple[Array, Plan, Array, Array]) -> Array:
+    def unfinished(carry: tuple[Array, Optimum, Array, Array]) -> Array:
         policy, result, _, steps = carry
         # Improvement can spread along a chain at one state a step.
         return jnp.any(policy != result.policy) & (steps < 200 + 2 * states)
 
     vector, table = jnp.zeros(states), jnp.zeros((states, actions))
-    nothing = Plan(jnp.full(states, -1), vector, vector, table, table > 0, vector > 0)
+    nothing = Optimum(jnp.full(states, -1), vector, vector, table, table > 0, vector > 0)
     return lax.while_loop(unfinished, step, (guess, nothing, jnp.array(False), jnp.array(0)))[1]
 
 
-def best_in_class(board: Board, policies: Array, probs: Array, rewards: Array) -> Plan:
-    def from_start(policy: Array) -> tuple[Array, Array]:
-        values = _evaluate(board, probs, rewards, policy)
-        return values.gains[board.start_state], values.gain_size[board.start_state]
+def best_in_class(graph: PlanningGraph, policies: Array, probs: Array, rewards: Array) -> Optimum:
+    def from_start(policy: Array) -> tuple[Array, Array, Array]:
+        values = _evaluate(graph, probs, rewards, policy)
+        return values.level, graph.from_start(values.surplus), graph.from_start(values.surplus_size)
 
-    gains, sizes = lax.map(from_start, policies)
-    best = gains >= gains.max() - _GAIN_ROUNDING * (sizes + sizes[gains.argmax()])
+    levels, surpluses, sizes = lax.map(from_start, policies)
+    level = levels[jnp.argmax(levels + surpluses)]
+    gains, sizes = levels - level + surpluses, sizes + jnp.abs(levels - level)
+    rounding = GAIN_ROUNDING * (sizes + sizes[gains.argmax()]) + input_rounding(rewards, level)
+    best = gains >= gains.max() - rounding
     policy = policies[best.argmax()]
-    values = _evaluate(board, probs, rewards, policy)
-    found = _compare(board, probs, rewards, policy, values)
+    values = _evaluate(graph, probs, rewards, policy)
+    found = _compare(graph, probs, rewards, policy, values)
     taken = jnp.any(best[:, None, None] & (policies[..., None] == jnp.arange(rewards.shape[1])), axis=0)
-    return Plan(policy, values.gains, values.bias, found.gaps, found.tied | taken, found.unsolved)
+    return Optimum(policy, values.gains, values.bias, found.gaps, found.tied | taken, found.unsolved)
 
 
-def _evaluate(board: Board, probs: Array, rewards: Array, policy: Array) -> Evaluation:
-    assert board.fronts is not None
-    return evaluate(board.fronts, board.next_states, probs, rewards, policy)
+def _evaluate(graph: PlanningGraph, probs: Array, rewards: Array, policy: Array) -> Evaluation:
+    assert graph.ordering is not None
+    return evaluate(graph.ordering, graph.next_states, probs, rewards, policy)
 
 
-def _compare(board: Board, probs: Array, rewards: Array, policy: Array, values: Evaluation) -> _Comparison:
+def _compare(
+    graph: PlanningGraph, probs: Array, rewards: Array, policy: Array, values: Evaluation
+) -> _Comparison:
     own = policy[:, None] == jnp.arange(rewards.shape[1])
-    gains, gain_size = values.gains[:, None], values.gain_size[:, None]
+    above_level, blur = rewards - values.level, input_rounding(rewards, values.level)
+    tolerated = _VERIFIED_LOSS * jnp.max(jnp.abs(above_level) * own) + 2 * blur
 
     def expected(by_slot: Array) -> Array:
         return jnp.sum(probs * by_slot, axis=-1)
 
-    # Equal gains are made exactly equal first, so that a rare move to a better class is not lost in rounding.
-    change = values.gains[board.next_states] - gains[..., None]
-    rounding = _GAIN_ROUNDING * (values.gain_size[board.next_states] + gain_size[..., None])
-    differs = jnp.abs(change) > rounding
-    drift, drift_rounding = expected(change * differs), expected(rounding * differs)
-    raises_gain = board.allowed & ~own & (drift > drift_rounding)
-    keeps_gain = board.allowed & (own | (drift >= -drift_rounding))
+    drift, drift_rounding = expected(values.gain_change), GAIN_ROUNDING * expected(values.gain_change_size)
+    raises_gain = graph.allowed & ~own & (drift > drift_rounding)
+    keeps_gain = graph.allowed & (own | (drift >= -drift_rounding))
 
-    advantage = rewards - gains + expected(values.bias_change)
-    noise = _BIAS_ROUNDING * (jnp.abs(rewards) + gain_size + expected(values.bias_change_size))
+    advantage = above_level - values.surplus[:, None] + expected(values.bias_change)
+    size = jnp.abs(above_level) + values.surplus_size[:, None] + expected(values.bias_change_size)
+    noise = _BIAS_ROUNDING * size + blur
     raises_bias = keeps_gain & ~own & (advantage > noise)
 
     def best(among: Array, by: Array, otherwise: Array) -> Array:
         return jnp.where(among.any(axis=1), jnp.where(among, by, -jnp.inf).argmax(axis=1), otherwise)
 
-    tolerated = _VERIFIED_LOSS * jnp.max(jnp.abs(rewards) * own)
+    # A drift too small to see adds up if the chain comes back often enough. That cannot happen if every row's
+    # drift is negligible beside its own terms, or if there is no other action to take, or no better gain to reach.
+    doubtful = keeps_gain & (
+        drift + 1e-3 * drift_rounding > _VERIFIED_SHIFT * expected(jnp.abs(values.gain_change))
+    )
+    moves = expected(graph.next_states != jnp.arange(len(policy))[:, None, None]) > 0
+    exposed = keeps_gain & ~own & moves & (values.surplus < values.surplus.max() - tolerated)[:, None]
+    slack = tolerated + _VERIFIED_SHIFT * expected(jnp.abs(values.bias_change))
     tied = own | (keeps_gain & (jnp.abs(advantage) <= noise))
     return _Comparison(
         improved=best(raises_gain, drift, best(raises_bias, advantage, policy)),
         gaps=jnp.where(tied, 0.0, -advantage),
         tied=tied,
         unsolved=jnp.any(own & ~(jnp.abs(advantage) <= noise + tolerated), axis=1),
-        unranked=jnp.any(keeps_gain & ~own & ~(advantage + noise <= tolerated), axis=1),
+        unranked=jnp.any(
+            (keeps_gain & ~own & ~(advantage + noise <= slack)) | (exposed & doubtful.any()), axis=1
+        ),
     )

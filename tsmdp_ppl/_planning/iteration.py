@@ -5,79 +5,122 @@ policy's gain is at least the smallest entry of its own r + P h - h (Odoni, 1969
 entries proves the policy optimal, however h was found. None exists if the optimal gain differs between states.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.sparse.linalg import bicgstab
 
-from tsmdp_ppl._planning.board import Board, Plan
+from tsmdp_ppl._planning.chains import input_rounding
+from tsmdp_ppl._planning.graph import Optimum, PlanningGraph
 
 # Both relative to `_scale`.
 _RESIDUAL = 1e-11
 _TIE = 1e-9
 _KRYLOV_STEPS = 1000
-_RESCUE_SWEEPS = 1000
+_FEW_SLOTS = 12
+_RESCUE_BACKUPS = 1000
 _MAX_RESCUES = 12
-_MAX_ROUNDS = 200
+_ROUGH_ROUNDS, _MAX_ROUNDS = 30, 230
 
 
-def action_values(board: Board, probs: Array, rewards: Array, values: Array) -> Array:
+def centred(graph: PlanningGraph, rewards: Array) -> tuple[Array, Array]:
+    """The rewards less the one nearest to zero, and that one. None grows more than twofold."""
+    level = rewards.ravel()[jnp.where(graph.allowed, jnp.abs(rewards), jnp.inf).argmin()]
+    return rewards - level, level
+
+
+def mean_change(probs: Array, successors: Array) -> Callable[[Array], Array]:
+    """From `values[S]` to their expected change in a step, for rows `[S, ..., K]`. Make it outside a loop.
+
+    Slot by slot and with unchecked indices, it is five times as quick as a sum over the last axis.
+    """
+    probs, successors = jnp.moveaxis(probs, -1, 0), jnp.moveaxis(successors, -1, 0).astype("int32")
+    few = len(probs) <= _FEW_SLOTS
+    parts = list(zip(probs, successors, strict=True)) if few else [(probs, successors)]
+
+    def change(values: Array) -> Array:
+        here = values.reshape(-1, *[1] * (probs.ndim - 2))
+        terms = [
+            chances * (values.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False) - here)
+            for chances, places in parts
+        ]
+        return sum(terms[1:], terms[0]) if few else terms[0].sum(axis=0)
+
+    return change
+
+
+def action_values(graph: PlanningGraph, probs: Array, rewards: Array, values: Array) -> Array:
     """[S, A]: r + P h - h, for `values` h."""
-    change = values[board.next_states] - values[:, None, None]
-    return jnp.where(board.allowed, rewards + jnp.sum(probs * change, axis=-1), -jnp.inf)
+    return jnp.where(graph.allowed, rewards + mean_change(probs, graph.next_states)(values), -jnp.inf)
 
 
-def value_iteration(board: Board, probs: Array, rewards: Array, values: Array, sweeps: int | Array) -> Array:
-    def sweep(_: Array, values: Array) -> Array:
+def value_iteration(
+    graph: PlanningGraph, probs: Array, rewards: Array, values: Array, backups: int | Array
+) -> Array:
+    change, rewards = mean_change(probs, graph.next_states), jnp.where(graph.allowed, rewards, -jnp.inf)
+
+    def backup(_: Array, values: Array) -> Array:
         # A partial step damps the oscillation of periodic chains.
-        values = values + 0.9 * action_values(board, probs, rewards, values).max(axis=1)
-        return values - values[board.start_state]
+        values = values + 0.9 * (rewards + change(values)).max(axis=1)
+        return values - values[graph.start_state]
 
-    return lax.fori_loop(0, sweeps, sweep, values)
+    return lax.fori_loop(0, backups, backup, values)
 
 
-def iterate(board: Board, probs: Array, rewards: Array, guess: Array) -> Plan:
-    """Policy iteration from `guess[S]`. Where an evaluation fails, value iteration moves on instead."""
-    rows = jnp.arange(len(guess))
+def iterate(
+    graph: PlanningGraph, probs: Array, rewards: Array, guess: Array, bias: Array | None = None
+) -> Optimum:
+    """Policy iteration from `guess[S]` and any `bias[S]`. Where an evaluation fails, value iteration moves on instead.
+
+    While the policy still changes, it is evaluated only roughly, and only a clearly better action is taken.
+    """
+    rows, given = jnp.arange(len(guess)), rewards
+    rewards, level = centred(graph, given)
+    blur = input_rounding(given, level)
 
     def improve(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        policy, values, _, rescues, rounds = carry
-        values, solved = _evaluate(board, probs, rewards, policy, values)
-        values = value_iteration(board, probs, rewards, values, jnp.where(solved, 0, _RESCUE_SWEEPS))
-        worth = action_values(board, probs, rewards, values)
-        kept = _tied(worth, rewards, policy)[rows, policy]
-        return (
-            jnp.where(kept, policy, worth.argmax(axis=1)),
-            values,
-            solved & kept.all(),
-            rescues + ~solved,
-            rounds + 1,
+        policy, values, _, rescues, rounds, changed = carry
+        values, helped, solved = _evaluate(
+            graph, probs, rewards, policy, values, changed & (rounds < _ROUGH_ROUNDS)
         )
+        values = value_iteration(graph, probs, rewards, values, jnp.where(helped, 0, _RESCUE_BACKUPS))
+        worth = action_values(graph, probs, rewards, values)
+        error = jnp.where(helped & ~solved, jnp.ptp(worth[rows, policy]), 0.0)
+        kept = _tied(worth, rewards, policy, blur + error)[rows, policy]
+        policy, settled = jnp.where(kept, policy, worth.argmax(axis=1)), solved & kept.all()
+        return policy, values, settled, rescues + ~helped, rounds + 1, ~kept.all()
 
-    first = (guess, jnp.zeros(len(guess)), jnp.array(False), jnp.array(0), jnp.array(0))
-    policy, values, settled, _, _ = lax.while_loop(
-        lambda carry: ~carry[2] & (carry[3] < _patience(board)) & (carry[4] < _MAX_ROUNDS), improve, first
+    no, zero = jnp.array(False), jnp.array(0)
+    first = (guess, jnp.zeros(len(guess)) if bias is None else bias, no, zero, zero, ~no)
+    policy, values, settled, *_ = lax.while_loop(
+        lambda carry: ~carry[2] & (carry[3] < _patience(graph)) & (carry[4] < _MAX_ROUNDS), improve, first
     )
-    worth = action_values(board, probs, rewards, values)
-    tied, gain = _tied(worth, rewards, policy), worth[rows, policy].mean()
+    worth = action_values(graph, probs, rewards, values)
+    tied, gain = _tied(worth, rewards, policy, blur), worth[rows, policy].mean()
     gaps = jnp.where(tied, 0.0, gain - worth)
-    return Plan(
-        tied.argmax(axis=1), jnp.full(len(rows), gain), values, gaps, tied, jnp.full(len(rows), ~settled)
+    return Optimum(
+        tied.argmax(axis=1),
+        jnp.full(len(rows), level + gain),
+        values,
+        gaps,
+        tied,
+        jnp.full(len(rows), ~settled),
     )
 
 
-def _patience(board: Board) -> int:
+def _patience(graph: PlanningGraph) -> int:
     """How many rescues to try: about as many as cost the same as the elimination that would follow."""
-    if board.fronts is None:
+    if graph.ordering is None:
         return _MAX_RESCUES
-    affordable = len(board.fronts.lanes) ** 2 // (board.next_states.shape[2] * _RESCUE_SWEEPS)
+    affordable = len(graph.ordering.lanes) ** 2 // (graph.next_states.shape[2] * _RESCUE_BACKUPS)
     return max(1, min(affordable, _MAX_RESCUES))
 
 
-def _tied(worth: Array, rewards: Array, policy: Array) -> Array:
+def _tied(worth: Array, rewards: Array, policy: Array, blur: Array) -> Array:
     own = jnp.arange(len(policy)), policy
-    return worth >= worth.max(axis=1, keepdims=True) - _TIE * _scale(rewards[own], worth[own].mean())
+    return worth >= worth.max(axis=1, keepdims=True) - _TIE * _scale(rewards[own], worth[own].mean()) - blur
 
 
 def _scale(reward: Array, gain: Array) -> Array:
@@ -88,14 +131,11 @@ def _scale(reward: Array, gain: Array) -> Array:
 
 
 def _evaluate(
-    board: Board, probs: Array, rewards: Array, policy: Array, values: Array
-) -> tuple[Array, Array]:
-    """The policy's bias and True, or else the best values at hand and False."""
+    graph: PlanningGraph, probs: Array, rewards: Array, policy: Array, values: Array, roughly: Array
+) -> tuple[Array, Array, Array]:
+    """The best values at hand for the policy's bias, whether the method worked, and whether they are its bias."""
     rows = jnp.arange(len(policy))
-    chance, successor, reward = probs[rows, policy], board.next_states[rows, policy], rewards[rows, policy]
-
-    def drift(values: Array) -> Array:
-        return jnp.sum(chance * (values[successor] - values[:, None]), axis=1)
+    drift, reward = mean_change(probs[rows, policy], graph.next_states[rows, policy]), rewards[rows, policy]
 
     def unevenness(values: Array) -> Array:
         return jnp.ptp(reward + drift(values))
@@ -103,19 +143,28 @@ def _evaluate(
     def level(values: Array) -> Array:
         return unevenness(values) <= _RESIDUAL * _scale(reward, jnp.mean(reward + drift(values)))
 
-    def refine(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        values, before, _ = carry
+    def refine(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        values, before, _, calls = carry
+        rough = roughly & (calls == 0)
         # The start state's entry of the correction stands for the gain, which makes the system regular.
         left = reward + drift(values)
         correction, _ = bicgstab(
-            lambda x: x[board.start_state] - drift(x), left - left.mean(), tol=1e-8, maxiter=_KRYLOV_STEPS
+            lambda x: x[graph.start_state] - drift(x),
+            left - left.mean(),
+            tol=jnp.where(rough, 1e-3, 1e-6),
+            maxiter=_KRYLOV_STEPS,
         )
-        refined = values + correction - correction[board.start_state]
+        refined = values + correction - correction[graph.start_state]
         after = unevenness(refined)
         # A breakdown leaves NaNs, which XLA's maximum of a long vector can skip.
         helped = jnp.isfinite(refined).all() & (after < before / 10)
-        return jnp.where(helped, refined, values), jnp.where(helped, after, before), helped
+        # A rough solve that does not help is followed by a close one.
+        return jnp.where(helped, refined, values), jnp.where(helped, after, before), helped | rough, calls + 1
 
-    first = (values, unevenness(values), jnp.array(True))
-    values, _, _ = lax.while_loop(lambda carry: carry[2] & ~level(carry[0]), refine, first)
-    return values, level(values)
+    def unfinished(carry: tuple[Array, ...]) -> Array:
+        values, now, helped, _ = carry
+        return helped & ~level(values) & ~(roughly & (now < first[1]))
+
+    first: tuple[Array, ...] = (values, unevenness(values), jnp.array(True), jnp.array(0))
+    values, _, helped, _ = lax.while_loop(unfinished, refine, first)
+    return values, helped | level(values), level(values)

@@ -1,30 +1,45 @@
 """`solve`: the planner for one known MDP."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from tsmdp_ppl._base.checks import first
-from tsmdp_ppl._base.compiler import jit
-from tsmdp_ppl._base.errors import TSMDPError
-from tsmdp_ppl._base.layout import Layout
-from tsmdp_ppl._base.mdp import MDP
-from tsmdp_ppl._base.precision import float64, to_numpy
-from tsmdp_ppl._planning.board import TOO_WIDE, make_board
+from tsmdp_ppl._model.criteria import measure
+from tsmdp_ppl._model.layout import Layout
+from tsmdp_ppl._model.mdp import MDP, layout_of
+from tsmdp_ppl._planning import factorised
+from tsmdp_ppl._planning.dead_ends import endless, idle_states, misfit
+from tsmdp_ppl._planning.graph import TOO_WIDE, Optimum, PlanningGraph, make_graph, uniformised
 from tsmdp_ppl._planning.planner import plan
+from tsmdp_ppl._util.checks import first
+from tsmdp_ppl._util.compiler import Compiled
+from tsmdp_ppl._util.errors import TSMDPError, warn
+from tsmdp_ppl._util.precision import float64, to_numpy
+from tsmdp_ppl._util.text import variable_names
+
+_FEW_NUMBERS = 10_000  # an MDP that needs no more is solved in less time than it takes to check its tables
+_PLANNERS = {small: Compiled(plan, brief=small) for small in (False, True)}
+
+
+_OF_THE_AVERAGE = ("gain", "gains", "bias")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Solution:
-    """An average-reward optimal policy and its values.
+    """An optimal policy and its values. In continuous time, gains and gaps are per unit of time.
+
+    Where episodes have a length, `policy`, `gaps` and `optimal_actions` have a first axis for the stage.
 
     Attributes:
         policy: `[S]`. Ties go to the lowest action, or to the first policy of a restricted class.
-        gain: the long-run reward per step from the start state.
-        gains: `[S]`, the same from each state.
-        bias: `[S]`, relative values h with g + h = r + P h under `policy`; zero at the start state.
-        gaps: `[S, A]`, the Bellman gaps g + h - r - P h; infinite where an action is masked.
+        value: what the criterion maximises, from the start. For the long-run average, that is the gain.
+        values: `[S]`, the same from each state, at an episode's first stage.
+        gaps: `[S, A]`, what each action loses against the policy's own; infinite where it is masked.
         optimal_actions: `[S, A]`, true for the policy's actions and those tied with them.
+        gain, gains: the long-run reward per step. These and the bias exist only under that criterion.
+        bias: `[S]`, relative values h with g + h = r + P h under `policy`; zero at the start state.
     """
 
     policy: np.ndarray
@@ -33,57 +48,137 @@ class Solution:
     bias: np.ndarray
     gaps: np.ndarray
     optimal_actions: np.ndarray
+    value: float
+    values: np.ndarray
     _mdp: MDP
+    _by_stage: np.ndarray  # the values, with the shape of the policy
+
+    def __post_init__(self) -> None:
+        for name in _OF_THE_AVERAGE if self._mdp.criterion else ():
+            object.__delattr__(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _OF_THE_AVERAGE:
+            raise TSMDPError(
+                f"{name} is defined only for the long-run average reward, and this MDP has {self._mdp.criterion}; "
+                "use value or values"
+            )
+        raise AttributeError(f"a Solution has no attribute {name!r}")
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each state, and for each stage if there are any: its variables, its action's, and its values."""
+        values = {"value": self._by_stage} if self._mdp.criterion else {"gain": self.gains, "bias": self.bias}
+        return policy_frame(layout_of(self._mdp), self.policy, values)
 
     def __repr__(self) -> str:
-        return f"gain {self.gain:.10g}\n{self._mdp._layout.policy_text(self.policy)}"
+        return f"{measure(self._mdp.criterion)} {self.value:.10g}\n{layout_of(self._mdp).policy_text(self.policy)}"
+
+
+def policy_frame(layout: Layout, policy: np.ndarray, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    """A row for each entry of a policy: any stage, the state's and the action's variables, and these `columns`."""
+    stage, state = np.divmod(np.arange(policy.size), layout.shape[0])
+    parts = layout.state_frame().iloc[state], layout.action_frame().iloc[policy.ravel()]
+    frame = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+    if layout.terminal.any():
+        columns = columns | {"terminal": layout.terminal[state]}
+    names = variable_names([*columns, "stage"], frame.columns)
+    if policy.ndim > 1:
+        frame.insert(0, names["stage"], stage)
+    return frame.assign(**{names[name]: column.ravel() for name, column in columns.items()})
+
+
+def values_by_stage(solution: Solution) -> np.ndarray:
+    return solution._by_stage
+
+
+def mdp_of(solution: Solution) -> MDP:
+    return solution._mdp
+
+
+def solve(mdp: MDP) -> Solution:
+    """The policy that is best from every state under the MDP's criterion, verified, or an error."""
+    solution = solve_quietly(mdp)
+    if concern := misfit(mdp):
+        warn(concern)
+    return solution
 
 
 @float64
-def solve(mdp: MDP) -> Solution:
-    """The policy with the best long-run average reward from every state, verified, or an error."""
+def solve_quietly(mdp: MDP) -> Solution:
     if not isinstance(mdp, MDP):
         raise TSMDPError(f"solve needs an MDP, such as family.at(...), not a {type(mdp).__name__}")
     layout, probs = _without_zeros(mdp)
-    board = make_board(layout, probs > 0)
-    result = to_numpy(jit(plan)(board, probs, mdp.rewards))
+    graph = make_graph(layout, probs > 0)
+    result = _optimum(graph, uniformised(mdp.allowed, probs, mdp.rates), mdp.rewards)
     gains, bias, unverified = np.asarray(result.gains), np.asarray(result.bias), np.asarray(result.unverified)
-    if unverified.any() and board.fronts is None:
+    if layout.open_ended:
+        _require_ending(mdp, gains, np.asarray(result.optimal), unverified)
+    if unverified.any() and graph.wide and graph.ordering is None:
         raise TSMDPError(f"no policy could be verified as optimal: {TOO_WIDE}")
     if unverified.any():
-        raise TSMDPError(
-            f"the policy could not be verified as optimal in {mdp._layout.state_label(*first(unverified))}: "
-            f"the chain mixes too slowly for float64 (the bias spans {np.ptp(bias):.3g}); "
-            "set negligible probabilities to zero, or use fewer states"
+        cause = (
+            f"the values, of up to {np.abs(gains).max():.3g}, dwarf the rewards too far for float64 to rank the "
+            "actions; use a lower discount, shorter episodes, or the long-run average"
+            if mdp.criterion
+            else f"some move is so rare that the chain mixes too slowly for float64 (the bias spans "
+            f"{np.ptp(bias):.3g}); set negligible probabilities to zero, or use fewer states"
         )
+        raise TSMDPError(
+            f"the policy could not be verified as optimal in {layout_of(mdp).state_label(*first(unverified))}: {cause}"
+        )
+    value = float(gains[mdp.start_state] if layout.start_probs is None else gains @ layout.start_probs)
     return Solution(
         policy=np.asarray(result.policy),
-        gain=float(gains[mdp.start_state]),
+        gain=value,
         gains=gains,
-        bias=bias - bias[mdp.start_state],
+        bias=bias
+        if mdp.criterion
+        else (bias - bias[mdp.start_state]) / (1 if mdp.rates is None else mdp.rates.max()),
         gaps=np.where(mdp.allowed, result.gaps, np.inf),
         optimal_actions=np.asarray(result.optimal),
+        value=value,
+        values=gains,
         _mdp=mdp,
+        _by_stage=bias if mdp.criterion else gains,
     )
+
+
+def _optimum(graph: PlanningGraph, probs: np.ndarray, rewards: np.ndarray) -> Optimum:
+    planner = _PLANNERS[graph.numbers_held <= _FEW_NUMBERS]
+    if factorised.suits(graph) and (start := factorised.head_start(graph, probs, rewards)):
+        # Elimination is now unlikely to be needed, and compiling it would take most of the time.
+        found = to_numpy(planner(dataclasses.replace(graph, ordering=None), probs, rewards, *start))
+        if graph.ordering is None or not found.unverified.any():
+            return found
+    return to_numpy(planner(graph, probs, rewards))
+
+
+def _require_ending(mdp: MDP, values: np.ndarray, tied: np.ndarray, unverified: np.ndarray) -> None:
+    if np.isinf(values).any():
+        raise endless(layout_of(mdp), np.isinf(values), profit=values.max() == np.inf)
+    if not unverified.any() and (idle := idle_states(mdp, values, tied)).any():
+        raise endless(layout_of(mdp), idle, profit=True)
 
 
 def _without_zeros(mdp: MDP) -> tuple[Layout, np.ndarray]:
     """The layout and probabilities, in fewer slots if the kernel is large and nearly all zero."""
     if mdp.probs.shape[2] <= 64:
-        return mdp._layout, mdp.probs
+        return layout_of(mdp), mdp.probs
     taken = mdp.probs > 0
     lengths = taken.sum(axis=-1, keepdims=True)
     # A power of two, so that similar MDPs share a compilation.
     slots = 2 ** int(lengths.max() - 1).bit_length()
     if 4 * slots > taken.shape[2]:
-        return mdp._layout, mdp.probs
+        return layout_of(mdp), mdp.probs
     filled, where = np.arange(slots) < lengths, np.unravel_index(np.flatnonzero(taken), taken.shape)
     probs, successors = np.zeros(filled.shape), np.zeros(filled.shape, dtype=int)
     probs[filled], successors[filled] = mdp.probs[where], mdp.next_states[where]
-    return dataclasses.replace(mdp._layout, next_states=successors, dense=False), probs
+    return dataclasses.replace(layout_of(mdp), next_states=successors, dense=False), probs
 
 
-def lost_gain(solution: Solution) -> np.ndarray:
-    """[S]: the start state's gain less each state's, and exactly zero where they differ only by rounding."""
-    lost = solution.gain - solution.gains
-    return np.where(np.abs(lost) > 1e-12 * (abs(solution.gain) + np.abs(solution.gains)), lost, 0.0)
+def lost_gain(mdp: MDP, solution: Solution, start: int | None = None) -> np.ndarray:
+    """[S]: the gain from the start less each state's, and exactly zero where they differ only by rounding."""
+    gain = solution.gain if start is None else solution.gains[start]
+    lost, size = gain - solution.gains, abs(gain) + np.abs(solution.gains)
+    rounding = 2.0**-50 * size + 1e-12 * np.minimum(size, np.ptp(mdp.rewards[mdp.allowed]))
+    return np.where(np.abs(lost) > rounding, lost, 0.0)

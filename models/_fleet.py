@@ -1,0 +1,62 @@
+"""Maintenance of a fleet whose machines wear faster at some sites than at others."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpy.typing import ArrayLike
+
+import tsmdp_ppl as tp
+
+RUN, SERVICE, REPLACE = range(3)
+
+
+def fleet(
+    sites: Sequence[str] = ("north", "south", "west"),
+    running: Sequence[float] = (0, 4, 12, 30, 200),
+    service: float = 45,
+    replacement: float = 160,
+    learn_costs: bool = False,
+) -> tp.ParametricMDP:
+    """When to service or replace a machine, whose chance of wearing by a grade is unknown at each site.
+
+    A step in grade g costs `running[g]`. Grade 0 is new, and the last grade has failed. A service costs `service`
+    more, and mends one grade with an unknown chance, unless the machine has failed. A replacement costs
+    `replacement` more, and brings grade 0. Then the machine may wear. With `learn_costs`, these costs are only the
+    prior's guesses.
+    """
+    guesses = np.array([*running, service, replacement], dtype=float)
+    failed = len(running) - 1
+    if failed < 1 or not np.all(guesses >= 0):
+        raise tp.TSMDPError("running must list the costs of two grades or more, and no cost may be negative")
+
+    def model(J: ArrayLike | None = None, R: ArrayLike | None = None) -> None:
+        usual = numpyro.sample("usual", dist.Normal(-1.5, 1.0))
+        spread = numpyro.sample("spread", dist.LogNormal(-0.5, 0.5))
+        log_odds = numpyro.sample("log_odds", dist.Normal(usual, spread).expand([len(sites)]).to_event(1))
+        wear = numpyro.deterministic("wear", jax.nn.sigmoid(log_odds))
+        mend = numpyro.sample("mend", dist.Beta(2.0, 2.0))
+        costs = jnp.asarray(guesses)
+        if learn_costs:
+            costs = numpyro.sample("costs", dist.Normal(costs, costs + costs.mean()).to_event(1))
+
+        def step(site: Any, grade: Any, action: Any) -> Any:
+            mended = numpyro.sample("mended", dist.Bernoulli(mend)) * (action == SERVICE) * (grade < failed)
+            worn = numpyro.sample("worn", dist.Bernoulli(wear[site]))
+            after = jnp.where(action == REPLACE, 0, jnp.maximum(grade - mended, 0))
+            work = (action == SERVICE) * costs[-2] + (action == REPLACE) * costs[-1]
+            return {"grade": jnp.minimum(after + worn, failed)}, -costs[grade] - work
+
+        states, actions = {"site": sites, "grade": failed + 1}, {"action": ["run", "service", "replace"]}
+        rewards = tp.dynamics(step, states=states, actions=actions, obs=J)
+        if learn_costs:
+            noise = numpyro.sample("noise", dist.LogNormal(np.log(guesses.mean() / 5), 1.0))
+            numpyro.sample("R", tp.Rewards(dist.Normal(rewards, noise)), obs=R)
+
+    return tp.ParametricMDP(
+        model, name=f"fleet({sites=}, {running=}, {service=}, {replacement=}, {learn_costs=})"
+    )

@@ -1,0 +1,160 @@
+"""`tsmdp fit` and `tsmdp advise`, from a fleet's export."""
+
+import io
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+
+import fleet_logs
+import pandas as pd
+import pytest
+from statistics_checks import assert_mean
+
+import tsmdp_ppl as tp
+from tsmdp_ppl._cli.main import main
+
+MODELS = """
+import jax.numpy as jnp, numpyro, numpyro.distributions as dist
+import tsmdp_ppl as tp
+from tsmdp_ppl import models
+
+def arms(J=None):
+    better = numpyro.sample("better", dist.Bernoulli(0.3))
+    numpyro.deterministic("reward", jnp.tile(jnp.array([0.5, better]), (2, 1)))
+    numpyro.sample("J", tp.Transitions(jnp.full((2, 2, 2), 0.5)), obs=J)
+
+bandit = tp.ParametricMDP(arms, state_names=["<script>alert(1)</script>", "=1+1"], action_names=["@a", "$b$ & c"])
+"""
+
+
+@pytest.fixture
+def tsmdp(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(MODELS)
+
+    def run(line, *flags, status=0):
+        assert main([*line.split(), *flags]) == status, capsys.readouterr().err
+        return capsys.readouterr()
+
+    return run
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.texts = set(), [], []
+        self.feed(Path(path).read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+def test_from_an_export_to_a_report_and_to_advice(tsmdp, fleet):
+    export = fleet_logs.untidy(fleet_logs.history())
+    export.to_excel("export.xlsx", index=False)
+    flags = [*fleet_logs.FLAGS, "--draws", "100", "--chains", "2"]
+    printed = tsmdp("fit fleet export.xlsx --json --out fit", *flags)
+    found, log = json.loads(printed.out), tp.Log(export, fleet, **fleet_logs.OPTIONS)
+    posterior = tp.fit(fleet, log, draws=100, chains=2)
+    advice = posterior.recommend()
+    assert printed.err == "" and sum(found["log"]["rows"].values()) == len(export)
+    assert found["optimal_gain"]["mean"] == pytest.approx(posterior.optimal_gains(advice.weights).mean())
+    assert found["recommendation"]["saving"]["mean"] == pytest.approx(advice.saving.mean())
+    pd.testing.assert_frame_equal(pd.read_csv("fit/policy.csv"), advice.table, check_dtype=False)
+    page = Page("fit/report.html")
+    assert [link[:15] for link in page.links] == ["data:image/png;"]
+    assert (
+        f"save {advice.saving.mean():.3g} (95% interval" in "".join(page.texts) and "site=west" in page.texts
+    )
+
+    table = pd.read_csv(io.StringIO(tsmdp("advise fleet export.xlsx --no-explore", *flags).out))
+    assert list(table) == ["unit", "date", "site", "grade", "action"]
+    assert table["unit"].tolist() == [f"M{number}" for number in range(1, 41)]
+    assert table["action"].tolist() == [
+        fleet_logs.ACTIONS[a] for a in advice.policy[log.current[table["unit"]]]
+    ]
+
+
+def test_names_stay_text_in_the_page_and_the_tables(tsmdp):
+    Path("<b>.csv").write_text("id,state,action,<i>\n-2+3,0,0,\n-2+3,1,,\n")
+    tsmdp("fit mine.py:bandit <b>.csv --out fit")
+    page = Page("fit/report.html")
+    assert not page.tags & {"script", "b", "i"} and "<script>alert(1)</script>" in page.texts
+    assert Path("fit/policy.csv").read_text().splitlines()[2].startswith("'=1+1,'@a,")
+    assert tsmdp("advise mine.py:bandit <b>.csv --no-explore").out == "id,state,action\n'-2+3,'=1+1,'@a\n"
+
+
+def test_each_unit_gets_a_draw_of_its_own_which_the_order_of_the_rows_does_not_change(tsmdp):
+    first_day = pd.DataFrame({"id": range(5000), "state": 0, "action": None})
+
+    def advised(frame, *flags):
+        frame.to_csv("log.csv", index=False)
+        return pd.read_csv(io.StringIO(tsmdp("advise mine.py:bandit log.csv", *flags).out))["action"] != "'@a"
+
+    bold = advised(first_day)
+    assert_mean(bold, 0.3)
+    assert bold.equals(advised(first_day[::-1])) and not advised(first_day, "--no-explore").any()
+    assert_mean(advised(first_day, "--seed", "1")[bold], 0.3)
+    # One more transition tells nothing of the parameter, but it is another day.
+    next_day = pd.concat([first_day.head(1).assign(action=0), first_day])
+    assert_mean(advised(next_day)[bold], 0.3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,time,state,action\na,1,0,0\nb,1,0,1\na,2,1,\nc,1,0,0\nc,2,,\n",
+        "id,time,state,action,next_state\na,1,0,0,1\nb,2,0,1,\nb,1,0,0,0\nc,1,,0,\n",
+    ],
+)
+def test_a_unit_is_advised_only_once_its_state_is_known(tsmdp, text):
+    Path("log.csv").write_text(text)
+    printed = tsmdp("advise mine.py:bandit log.csv --gaps skip --out advice.csv").out
+    assert pd.read_csv("advice.csv")[["id", "state"]].to_numpy().tolist() == [["a", "'=1+1"]]
+    assert "awaits the next state: b" in printed and "state is missing: c" in printed
+
+
+def test_in_episodes_the_advice_is_that_of_the_units_stage(tsmdp, lake):
+    rows = "id,state,action\nlate,14,1\nlate,14,1\nlate,14,\nnew,14,\nfell,4,2\nfell,5,\n"
+    Path("log.csv").write_text(rows)
+    flags = "--grid slip=0.5,0.6 --episode-length 3 --no-explore --labels indices"
+    printed = tsmdp(f"advise frozen_lake log.csv {flags}")
+    table = pd.read_csv(io.StringIO(printed.out))
+    assert table[["id", "stage"]].to_numpy().tolist() == [["late", 2], ["new", 0]]
+    assert "episode has ended: fell" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,state,action\na,0,0\na,7,\n", "line 3: the state is '7'"),
+        ("id,state,action\na,0,0\na,1", "cut short"),
+        ("pump,state,action\na,0,0\na,1,0\nb,0,0\nb,0,\n", "'pump' may be the id"),
+        ("id,time,state,action\na,1,0,0\na,2,0,0\na,9,0,\n", "uneven"),
+        ("id,time,state,action,next_state\na,x2,0,0,1\na,x1,0,0,0\n", "last state is in doubt"),
+        ("state,action,next_state,count\n0,0,0,4\n", "a table of counts"),
+    ],
+)
+def test_no_advice_comes_from_a_doubtful_log_and_the_last_advice_is_kept(tsmdp, text, message):
+    Path("log.csv").write_text(text)
+    Path("advice.csv").write_text("yesterday's")
+    assert message in tsmdp("advise mine.py:bandit log.csv --out advice.csv", status=2).err
+    assert Path("advice.csv").read_text() == "yesterday's"
+
+
+def test_a_write_that_fails_midway_leaves_the_last_advice_and_the_log_is_never_the_output(tsmdp, monkeypatch):
+    Path("log.csv").write_text("id,state,action\na,0,\n")
+    Path("advice.csv").write_text("yesterday's")
+    assert "the log itself" in tsmdp("advise mine.py:bandit log.csv --out ./log.csv", status=2).err
+
+    def full_disk(frame, path, **options):
+        Path(path).write_text("id,sta")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(pd.DataFrame, "to_csv", full_disk)
+    tsmdp("advise mine.py:bandit log.csv --out advice.csv", status=2)
+    assert Path("advice.csv").read_text() == "yesterday's" and not list(Path().glob(".*partial*"))

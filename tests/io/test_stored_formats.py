@@ -1,0 +1,126 @@
+"""A file of each released format must keep opening. Never regenerate the files in stored/."""
+
+import json
+import shutil
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import stored_cases
+import xarray as xr
+
+import tsmdp_ppl as tp
+from tsmdp_ppl import models, plots
+from tsmdp_ppl._cli.main import main
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore", FutureWarning)
+    import arviz as az
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+def test_runs_version_1():
+    runs = xr.load_dataset(STORED / "runs_v1.nc")
+    assert runs.attrs["tsmdp_runs_format"] == 1
+    assert runs.counts.sum(["state", "action", "slot"]).values.tolist() == [10, 10]
+    line = plots.curves(runs, "regret").lines[0]
+    assert line.get_ydata().tolist() == runs.regret.mean("seed").values.tolist()
+
+
+@pytest.mark.parametrize(("version", "truths"), [(1, "prior"), (1, "tables"), (2, "prior")])
+def test_stored_runs_pair_with_new_ones(version, truths, tmp_path, capsys):
+    path, (mdp, truth) = STORED / f"runs_v{version}_{truths}.nc", stored_cases.family("grid")
+    truth = None if truths == "prior" else tp.MDP(truth.probs, truth.rewards)
+    new = tp.simulate(tp.TSMDP(mdp), truth, horizon=20, seeds=3)
+    table = tp.compare({"old": xr.load_dataset(path), "new": new})
+    assert (table["pairs"] == 3).all()
+    assert table["difference"].iloc[-1] == pytest.approx(0, abs=1e-12)
+    assert main(["plot", str(path), "--json", "--out", str(tmp_path)]) == 0
+    assert json.loads(capsys.readouterr().out)["gap_regret"][0]["mean"] == pytest.approx(table["mean"][0])
+
+
+@pytest.mark.parametrize("sampler", ["exact", "nuts"])
+def test_agent_version_1(sampler):
+    mdp = stored_cases.family("continuous" if sampler == "nuts" else "grid")[0]
+    agent = tp.Agent.load(STORED / f"agent_v1_{sampler}.npz", tp.TSMDP(mdp))
+    assert (agent.epoch, agent.counts.tolist()) == (2, [[[0, 2], [0, 0]], [[0, 0], [1, 0]]])
+    np.testing.assert_array_equal(agent.policy, tp.solve(mdp.at(**agent.draw)).policy)
+    agent.observe(1, 0, 0)
+    assert (agent.epoch, agent.counts.sum()) == (3, 4)
+
+
+@pytest.mark.parametrize("folder", ["agents_v1", "agents_v2"])
+@pytest.mark.parametrize("name", stored_cases.AGENTS)
+def test_every_learners_agent_carries_on(name, folder):
+    """expected.json holds what the agent that wrote each file reported, and did next."""
+    expected = json.loads((STORED / folder / "expected.json").read_text())[name]
+    learner, truth = stored_cases.learner_and_truth(name)
+    agent = tp.Agent.load(STORED / folder / f"{name}.npz", learner)
+    assert (agent.epoch, agent.policy.tolist()) == (expected["epoch"], expected["policy"])
+    assert agent.counts[agent.counts > 0].tolist() == expected["counts"]
+    assert agent.health.items() >= expected["health"].items()
+    assert agent.draw.keys() == expected["draw"].keys()
+    for site, value in agent.draw.items():
+        np.testing.assert_allclose(value, expected["draw"][site], rtol=1e-12)
+    actions, _ = stored_cases.play(agent, truth, 60, 1, expected["state"])
+    assert agent.counts.sum() == 100
+    # A chain's path depends on how the processor rounds.
+    if "nuts" not in name:
+        assert "".join(map(str, actions)) == expected["next_actions"]
+
+
+@pytest.mark.parametrize("folder", ["agents_v1", "agents_v2"])
+def test_a_stored_agent_migrates_to_a_model_with_the_same_slots(folder):
+    path, (learner, _) = (
+        STORED / folder / "tsmdp_exact_rewards.npz",
+        stored_cases.learner_and_truth("tsmdp_exact_rewards"),
+    )
+    other = tp.TSMDP(stored_cases.family("shop")[0].on_grid(up=[0.2, 0.5, 0.8]))
+    old, new = tp.Agent.load(path, learner), tp.Agent.migrate(path, other)
+    assert old.counts.sum() == 40 and (new.counts == old.counts).all() and (new.rewards == old.rewards).all()
+    with pytest.raises(tp.TSMDPError, match="load it with its own model"):
+        tp.Agent.migrate(path, stored_cases.learner_and_truth("psrl_told")[0])
+
+
+def test_posterior_version_1():
+    counts = az.from_netcdf(STORED / "posterior_v1.nc").observed_data["J"]
+    assert tp.fit(models.queue(1).on_grid(theta=[0.2, 0.4]), counts).counts[0, 0].sum() == 1
+    old = az.from_netcdf(STORED / "posterior_v1_grid.nc")
+    new = tp.fit(stored_cases.family("grid")[0], old.observed_data["J"], draws=50, chains=1).to_arviz()
+    for group, name in [("posterior", "up"), ("observed_data", "J"), ("log_likelihood", "J")]:
+        xr.testing.assert_allclose(new[group][name], old[group][name])
+
+
+def test_sweep_version_1(tmp_path):
+    folder = shutil.copytree(STORED / "sweep_v1", tmp_path / "sweep")
+    old = tp.load_sweep(folder)
+    assert (len(old), old["task"][0], old["capacity"][0]) == (10, "queue, capacity=2, theta=0.4", 2)
+    task = {
+        "model": "queue",
+        "vary": {"capacity": [2]},
+        "grid": {"theta": [0.2, 0.4]},
+        "truths": [{"theta": 0.4}],
+    }
+    extended = tp.sweep({"horizon": 5, "seeds": 3, "tasks": [task], "learners": [{"name": "tsmdp"}]}, folder)
+    assert len(extended) == 15
+    assert extended[:10].equals(old)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_sweep_with_a_users_learner_extends_to_a_fresh_ones_result(version, tmp_path):
+    folder = shutil.copytree(STORED / f"sweep_v{version}_users", tmp_path / "old")
+    extended, fresh = (tp.sweep(stored_cases.experiment(4), out) for out in (folder, tmp_path / "new"))
+    np.testing.assert_allclose(extended["gap_regret"], fresh["gap_regret"], atol=1e-12)
+    assert tp.compare(extended)["pairs"].tolist() == [4, 4]
+
+
+def test_a_replays_epochs_version_1():
+    """Today's replay has all that the stored one has, by the same names."""
+    stored = xr.load_dataset(STORED / "epochs_v1.nc")
+    mdp = models.queue(5).on_grid(theta=np.linspace(0.05, 0.95, 19))
+    truth = {0: mdp.at(theta=0.1), 300: mdp.at(theta=0.6)}
+    fresh = tp.replay(tp.TSMDP(mdp, epochs="balanced", half_life=100), truth, horizon=600).epochs
+    assert stored.attrs["tsmdp_replay_format"] == 1 and stored["length"].sum() == 600
+    assert {name: fresh[name].dims for name in stored} == {name: stored[name].dims for name in stored}

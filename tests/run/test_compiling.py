@@ -1,0 +1,106 @@
+"""What is compiled once is not compiled again, and the user is told of the wait."""
+
+import json
+import subprocess
+import sys
+
+import jax
+import nbclient
+import nbformat
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from examples import one_row, row_counts
+
+import tsmdp_ppl as tp
+from tsmdp_ppl import models
+
+COUNTED = """
+import json, sys, jax, tsmdp_ppl as tp
+events = []
+jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
+tp.use_cache(*sys.argv[1:])
+gain = tp.solve(tp.MDP([[[0.5, 0.5]], [[1, 0]]], [[3], [0]])).gain
+print(json.dumps([gain, *(sum(event.endswith(end) for event in events) for end in ("cache_hits", "cache_misses"))]))
+"""
+
+
+def test_an_agent_and_another_acceptance_reuse_a_simulations_loop(queue, compilations):
+    truth = queue.at(theta=0.4)
+    usual = tp.simulate(tp.TSMDP(queue), truth, horizon=300, seeds=2)
+    with compilations() as seen:
+        careful = tp.simulate(tp.TSMDP(queue, target_accept_prob=0.99), truth, horizon=300, seeds=2)
+        tp.Agent(tp.TSMDP(queue)).observe(0, 0, 0)
+    assert not seen
+    assert careful.mean_leapfrogs.mean() > usual.mean_leapfrogs.mean()
+
+
+def test_another_grid_of_the_same_shape_reuses_the_loop_with_its_own_numbers(queue, compilations):
+    def counts_and_regret(low, high):
+        runs = tp.simulate(
+            tp.TSMDP(queue.on_grid(theta=np.linspace(low, high, 7))), truth, horizon=200, seeds=3
+        )
+        return float(runs.gap_regret[:, -1].mean())
+
+    truth = queue.at(theta=0.4)
+    near = counts_and_regret(0.399, 0.401)
+    with compilations() as seen:
+        far = counts_and_regret(0.06, 0.12)
+    assert not seen
+    assert near == 0 < far
+
+
+@pytest.mark.usefixtures("users_cache")
+@pytest.mark.parametrize("named", [True, False])
+def test_a_second_process_compiles_nothing_after_use_cache(named, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "default"))
+    command = [sys.executable, "-c", COUNTED, *[str(tmp_path / "named")] * named]
+    first, second = (json.loads(subprocess.check_output(command)) for _ in range(2))
+    assert first[2] > 0
+    assert second == [pytest.approx(2), first[2], 0]
+    assert [path.name for path in tmp_path.iterdir()] == ["named" if named else "default"]
+
+
+def test_a_cache_folder_that_cannot_be_made_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "")
+    (tmp_path / "file").touch()
+    with pytest.raises(tp.TSMDPError, match="folder for compiled code"):
+        tp.use_cache(tmp_path / "file" / "cache")
+
+
+def test_compiling_is_announced_the_first_time(capsys):
+    mdp = models.riverswim(3)
+    for announced in (True, False):
+        tp.simulate(tp.UCRL2(mdp), mdp.at(move=[0.1, 0.5, 0.4]), horizon=5, seeds=1, progress=True)
+        assert ("compiling" in capsys.readouterr().err) == announced
+
+
+@pytest.mark.manual
+def test_a_notebook_shows_the_notice_and_then_clears_it(tmp_path):
+    code = "import tsmdp_ppl as tp\nagent = tp.Agent(tp.UCRL2(tp.models.riverswim(3)))"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("import tsmdp_ppl.models\n" + code)])
+    shown = []
+
+    class Client(nbclient.NotebookClient):
+        def process_message(self, message, *arguments):
+            shown.append(message["content"].get("data", {}).get("text/plain", ""))
+            return super().process_message(message, *arguments)
+
+    Client(notebook).execute(cwd=tmp_path)
+    assert any("compiling" in text for text in shown)
+    assert "compiling" not in json.dumps(notebook.cells[0].outputs)
+
+
+def test_models_whose_inner_jit_holds_other_numbers_do_not_share_a_program():
+    def family(pay):
+        def model(J=None):
+            theta = numpyro.sample("theta", dist.Uniform(0, 1))
+            one_row([theta, 1 - theta], J)
+            numpyro.deterministic("total", jax.jit(lambda x: (x * np.linspace(0, pay, 500)).sum())(theta))
+
+        return tp.ParametricMDP(model).on_grid(theta=[0.5])
+
+    for pay in (1, 2):
+        posterior = tp.fit(family(pay), row_counts(1, 1), draws=1, chains=1)
+        assert posterior.samples["total"].item() == pytest.approx(125 * pay)

@@ -1,0 +1,1 @@
+"""What a log or a run says: posteriors, decisions, model checks and comparisons."""

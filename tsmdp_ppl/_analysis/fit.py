@@ -1,0 +1,245 @@
+"""`fit`, and the posterior that it returns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from tsmdp_ppl._analysis import arviz_bridge, export, loo, recommendation, sampling
+from tsmdp_ppl._analysis.check import ModelCheck, check_fit, with_rows
+from tsmdp_ppl._analysis.decisions import Decisions, checked_policy, weighted
+from tsmdp_ppl._analysis.predictive import derived_values, observed_log_probs, row_laws, row_probs
+from tsmdp_ppl._analysis.recommendation import Recommendation
+from tsmdp_ppl._io.logs.header import option
+from tsmdp_ppl._io.logs.reader import Log
+from tsmdp_ppl._learners.known_rewards import fixed_rewards
+from tsmdp_ppl._model.data import History, checked_history
+from tsmdp_ppl._model.family import Family
+from tsmdp_ppl._model.statistics import row_statistics
+from tsmdp_ppl._parametric import ParametricMDP, family_of
+from tsmdp_ppl._sampling.sampler import resolve_sampler
+from tsmdp_ppl._sampling.target import ACCEPTANCE
+from tsmdp_ppl._util.checks import chance, first, read_only, require_memory, whole_number
+from tsmdp_ppl._util.errors import TSMDPError, unknown, warn
+from tsmdp_ppl._util.precision import float64, to_numpy
+from tsmdp_ppl._util.text import resolved
+
+
+@float64
+def fit(
+    mdp: ParametricMDP,
+    J: ArrayLike | Log,
+    *,
+    rewards: ArrayLike | None = None,
+    times: ArrayLike | None = None,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int = 0,
+    sampler: str = "auto",
+    target_accept_prob: float = ACCEPTANCE,
+) -> "Posterior":
+    """The posterior given the counts `J`, from `read_log`, `mdp.counts` or one seed of `simulate`, or given a `Log`.
+
+    Args:
+        rewards: the statistics R, if the model learns from rewards. A `Log` brings its own.
+        times: T, the time spent in each state and action, if the model is in continuous time.
+        draws: for each chain, after warm-up.
+        sampler, target_accept_prob: as for `TSMDP`. A finite family's draws are independent, and its
+            summaries are exact.
+    """
+    family = family_of(mdp, "fit")
+    if isinstance(J, Log):
+        if times is not None:
+            raise TSMDPError("a Log holds its own times, so leave out times=")
+        if not family.program.reward_law:
+            if J.rewards is not None:
+                _note_other_rewards(family, J.rewards)
+        elif rewards is None and (rewards := J.rewards) is None:
+            raise TSMDPError(
+                "this model learns from rewards, so the log needs a column 'reward' or 'cost'; name one with "
+                f"{option('cost', 'NAME')}, or give rewards="
+            )
+        times, J = J.times, J.counts
+    method, history = resolve_sampler(family, sampler), checked_history(family, J, rewards, times)
+    draws, chains = whole_number("draws", draws, low=1), whole_number("chains", chains, low=1)
+    seed, acceptance = whole_number("seed", seed), chance("target_accept_prob", target_accept_prob)
+    entries = sum(np.prod(shape) for shape in mdp.sites.values())
+    require_memory(4.0 * draws * chains * (entries + 8), f"{draws * chains:,} draws", "take fewer")
+    task = family, history, chains, draws, seed
+    drawn = sampling.enumerated(*task) if method == "exact" else sampling.sampled(*task, acceptance)
+    return Posterior(mdp, history, drawn, method, seed)
+
+
+class Posterior:
+    """What the counts say about the parameters, and about what to do. `fit` makes one.
+
+    Attributes:
+        samples: `[chain, draw, ...]` for each latent site, and then for each of the user's deterministic ones.
+        mdp, counts: what was fitted.
+        sampler: `"exact"` or `"nuts"`.
+    """
+
+    def __init__(
+        self, mdp: ParametricMDP, history: History, draws: sampling.Draws, sampler: str, seed: int
+    ) -> None:
+        self.mdp, self.counts, self.sampler = mdp, read_only(np.asarray(history.counts)), sampler
+        self._family, self._history, self._draws, self._seed = family_of(mdp), history, draws, seed
+        self._sites = draws.values | derived_values(
+            self._family, draws.values, len(draws.weights), draws.picks.size
+        )
+        self._decisions = Decisions(self._family, self.counts, draws, enumerated=sampler == "exact")
+        self.samples = {site: column[draws.picks] for site, column in self._sites.items()}
+
+    def summary(self) -> pd.DataFrame:
+        """Each parameter's mean, standard deviation and central 95% interval; for NUTS, ESS and R-hat too."""
+        rows, weights = {}, self._draws.weights
+        for site in dict.fromkeys([*self.mdp.sites, *self._sites]):
+            column = self._sites[site] * 1
+            r_hat, ess = sampling.convergence(self.samples[site])
+            for at in np.ndindex(column.shape[1:]):
+                entry = column[:, *at]
+                mean = weights @ entry
+                low, high = np.quantile(entry, [0.025, 0.975], weights=weights, method="inverted_cdf")
+                row = {"mean": mean, "sd": np.sqrt(weights @ (entry - mean) ** 2), "2.5%": low, "97.5%": high}
+                mixing = {"ess": ess[at], "r_hat": r_hat[at]} if self.sampler == "nuts" else {}
+                rows[f"{site}{list(at) or ''}"] = row | mixing
+        return pd.DataFrame.from_dict(rows, orient="index")
+
+    def action_probabilities(self) -> np.ndarray:
+        """[S, A]: the probability that each action is optimal. Tied actions all count, so a row can exceed 1.
+
+        Where episodes have a length, this and every policy have a first axis for the stage.
+        """
+        return self._decisions.probabilities.copy()
+
+    def optimal_gains(self, weights: ArrayLike | None = None) -> np.ndarray:
+        """[chain, draw]: the optimal gain under each draw, or the optimal value by the criterion.
+
+        It is measured from the start, or averaged over the states in proportion to `weights[S]`.
+        """
+        shares = self._decisions.weights(weights)
+        return weighted(self._decisions.best_gains(shares), shares)[self._draws.picks]
+
+    def likeliest_policy(self) -> tuple[np.ndarray, float]:
+        """The policy `[S]` that is most probably the optimal one, and that probability."""
+        return self._decisions.likeliest()
+
+    def losses(self, policy: ArrayLike, weights: ArrayLike | None = None) -> np.ndarray:
+        """[chain, draw]: what a policy gives up of `optimal_gains`. A stochastic one is its chances `[S, A]`."""
+        return self._losses(policy, weights)[self._draws.picks]
+
+    def expected_loss(self, policy: ArrayLike, weights: ArrayLike | None = None) -> float:
+        """The posterior mean of `losses`."""
+        return float(self._decisions.mean(self._losses(policy, weights)))
+
+    def recommend(self, weights: ArrayLike | None = None) -> Recommendation:
+        """One policy of low `expected_loss`, which is never worse than the likeliest one.
+
+        The `weights[S]` default to the start, if the model has `start_probs` or episodes, and else to the visits.
+        """
+        return recommendation.recommend(self._decisions, weights)
+
+    @float64
+    def check(self, *, level: float = 0.05) -> ModelCheck:
+        """A posterior predictive test of the model, overall and for each row, with any rewards or times."""
+        index = self._draws.picks.ravel()
+        if not 2 / (1 + len(index)) < level < 1:
+            raise TSMDPError(
+                f"level must be under 1 and, with {len(index)} draws, over {2 / (1 + len(index)):.2g}"
+            )
+        index = index[:: max(1, len(index) // max(1000, int(20 / level)))]
+        values, rng = self._draws.taken(index), np.random.default_rng([self._seed, 2])
+        probs = row_probs(self._family, values, len(index), self.counts.any(axis=-1))
+        statistics = to_numpy(row_statistics(self._history))
+        if statistics is None or not statistics.any():
+            return check_fit(self._family.layout, self.counts, probs, level, rng)
+        law = row_laws(self._family, values, len(index), statistics.any(axis=-1))
+        moves = check_fit(self._family.layout, self.counts, probs, level, rng, share=0.5)
+        return with_rows(moves, self._family.layout, statistics, law)
+
+    @float64
+    def loo(self) -> loo.Loo:
+        """Cross-validation that leaves out one transition at a time."""
+        if not self.counts.any():
+            raise TSMDPError("loo needs at least one transition to leave out")
+        observed = observed_log_probs(self._family, self._draws.values, len(self._draws.weights), self.counts)
+        if self.sampler == "exact":
+            return loo.from_members(*observed, sampling.log_prior_given_rows(self._family, self._history))
+        if len(self._draws.weights) < loo.MIN_DRAWS:
+            raise TSMDPError(
+                f"loo needs at least {loo.MIN_DRAWS} draws, and this fit has {len(self._draws.weights)}; fit with more"
+            )
+        return loo.from_draws(*observed)
+
+    @float64
+    def to_arviz(
+        self,
+        *,
+        dims: Mapping[str, Sequence[str]] | None = None,
+        coords: Mapping[str, Any] | None = None,
+        by: str = "row",
+    ) -> Any:
+        """An `InferenceData` under ArviZ 0.23, and a `DataTree` under ArviZ 1.
+
+        Args:
+            dims: names for a site's axes, as in `{"up": ["action"]}`.
+            coords: labels along such axes. Those of `"state"` and `"action"` are known.
+            by: how the observed and replicated `J` are laid out. `"row"` gives the counts. `"fold"` gives the
+                sum of the next states in each fold of `log_likelihood`, which is what `loo_pit` needs.
+        """
+        if by not in ("row", "fold"):
+            raise unknown("value of by", by, ("row", "fold"))
+        size = self._draws.picks.size
+        require_memory(
+            2.0 * size * self.counts.size, f"the replicated counts of {size:,} draws", "take fewer"
+        )
+        return arviz_bridge.container(
+            export.groups(
+                self._family,
+                self._history,
+                self._draws,
+                self.samples,
+                self._seed,
+                dims or {},
+                coords or {},
+                by,
+            )
+        )
+
+    def __repr__(self) -> str:
+        chains, draws = self._draws.picks.shape
+        how = "exact" if self.sampler == "exact" else f"NUTS, {chains} chains of {draws:,} draws"
+        formats = {"ess": "{:,.0f}".format, "r_hat": "{:.3f}".format}
+        summary = self.summary()
+        for name in {"mean", "2.5%", "97.5%"} & set(summary):
+            summary[name] = list(map(resolved, summary[name], summary["sd"]))
+        table = summary.to_string(float_format="{:.4g}".format, formatters=formats, max_rows=60)
+        spent = "" if self._history.times is None else f" in {self._history.times.sum():,.6g} units of time"
+        return f"Posterior of {self.mdp.name}\n{self.counts.sum():,} transitions{spent}; {how}\n{table}"
+
+    def _losses(self, policy: ArrayLike, weights: ArrayLike | None) -> np.ndarray:
+        checked = checked_policy(self._family.layout, policy)
+        return self._decisions.losses(checked, self._decisions.weights(weights))
+
+
+def _note_other_rewards(family: Family, logged: np.ndarray) -> None:
+    """Warn if the rewards that the log holds are clearly not the ones that the model fixes."""
+    count, total, squares = np.moveaxis(logged, -1, 0)
+    if (known := fixed_rewards(family)) is None or family.layout.timed or not count.any():
+        return
+    mean = total / np.maximum(count, 1)
+    scatter = np.maximum(squares - total * mean, 0)
+    # A row that has not yet seen its rare cost shows no scatter of its own.
+    variance = np.maximum(
+        scatter / np.maximum(count - 1, 1), scatter.sum() / max(1, (count[count > 0] - 1).sum())
+    )
+    allowance = 5 * np.sqrt(variance / np.maximum(count, 1)) + 0.02 * np.ptp(known[family.layout.allowed])
+    if (off := (count >= 10) & (abs(mean - known) > allowance + 1e-9 * abs(mean))).any():
+        row = first(off * abs(total - count * known) == np.max(off * abs(total - count * known)))
+        warn(
+            f"the log's rewards are not the model's, and the model's are used: in {family.layout.row_label(*row)} they "
+            f"average {mean[row]:.4g}, where it has {known[row] + 0:.4g}. Correct the model, let it learn them with a "
+            'site "R", or ignore them with columns={"reward": None, "cost": None} (--column cost=-)'
+        )

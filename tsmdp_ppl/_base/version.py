@@ -1,3 +1,0 @@
-"""The library's version."""
-
-VERSION = "0.1.0"

@@ -1,0 +1,39 @@
+"""The arguments of the commands that fit a model to a log."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from tsmdp_ppl._cli import arguments as shared
+from tsmdp_ppl._io.logs.reader import Log
+from tsmdp_ppl._parametric import ParametricMDP
+
+
+def add_log(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("log", metavar="LOG", type=Path, help="a CSV, TSV, Excel or Parquet file")
+    roles = "state, action, next_state, a variable, id, time, cost, reward, count or duration"
+    shared.add_settings(parser, "--column", "ROLE=NAME", f"the log's name for {roles}, or - if it has none")
+    parser.add_argument("--period", help="the length of one step, such as 7D, or 1 if the times are numbers")
+    about = "at a missed step or an empty cell, stop with an error (the default), or skip that step"
+    parser.add_argument("--gaps", choices=("error", "skip"), default="error", help=about)
+    about = "whether 01/02/2024 is in February, if no date shows it"
+    parser.add_argument("--dayfirst", action=argparse.BooleanOptionalAction, help=about)
+    parser.add_argument("--sheet", help="the spreadsheet's, if several hold a log")
+    parser.add_argument("--labels", choices=("names", "indices"), help="for a model whose names are numbers")
+    parser.add_argument("--encoding", help="the log's text encoding (default: detected)")
+    parser.add_argument("--draws", type=shared.number, default=1000, help="for each chain (default: 1000)")
+    parser.add_argument("--chains", type=shared.number, default=4, help="(default: 4)")
+    parser.add_argument("--seed", type=shared.number, default=0, help="(default: 0)")
+    shared.add_sampler(parser)
+
+
+def read(mdp: ParametricMDP, arguments: argparse.Namespace) -> Log:
+    columns = shared.settings("--column", arguments.column, lambda name: None if name == "-" else name)
+    names = ("period", "gaps", "dayfirst", "sheet", "labels", "encoding")
+    return Log(arguments.log, mdp, columns=columns, **{name: getattr(arguments, name) for name in names})
+
+
+def fit_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("draws", "chains", "seed")} | shared.sampler(
+        arguments
+    )

@@ -1,0 +1,208 @@
+"""report.html: one page that holds all that it shows, in the words of the user's model and log."""
+
+import base64
+import html
+import io
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tsmdp_ppl import plots
+from tsmdp_ppl._analysis.check import ModelCheck
+from tsmdp_ppl._analysis.fit import Posterior
+from tsmdp_ppl._analysis.recommendation import (
+    HARDLY,
+    Recommendation,
+    certainty,
+    interval_text,
+    unit_of,
+)
+from tsmdp_ppl._io.logs.reader import Log, details
+from tsmdp_ppl._model.layout import Layout
+from tsmdp_ppl._model.mdp import layout_of
+from tsmdp_ppl._util.text import resolved
+from tsmdp_ppl._util.version import VERSION
+
+_MOST_ROWS = 400
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2630; max-width: 54rem; margin: 2rem auto; padding: 0 1rem;
+       overflow-wrap: anywhere }
+h1 { font-size: 1.7rem; line-height: 1.2 } h2 { font-size: 1.25rem; margin-top: 2.2rem }
+.table { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: .6rem 0 }
+th, td { text-align: left; padding: .25rem 1.1rem .25rem 0; border-bottom: 1px solid #d8dee4; overflow-wrap: normal }
+td { white-space: nowrap } th { vertical-align: bottom }
+img { max-width: 100% } .small { color: #57606a; font-size: .9rem }
+.lead, .caution { padding: .7rem 1rem; border-left: 4px solid #2a6fb0; background: #eef5fb }
+.caution { border-color: #b3541e; background: #fdf2e9 }
+"""
+
+
+class Findings(NamedTuple):
+    source: str
+    period: str | None
+    log: Log
+    posterior: Posterior
+    check: ModelCheck
+    advice: Recommendation
+    concerns: list[str]
+
+
+def page(found: Findings) -> str:
+    layout, title = layout_of(found.posterior.mdp), f"Recommended policy from {found.source}"
+    step = "in each step" + f" of {found.period}" * bool(found.period)
+    unit = unit_of(layout).replace("a step", step)
+    parts = [
+        _tag("h1", title),
+        *_summary(found, unit),
+        *_policy(found, layout),
+        *_groups(found.advice, unit),
+        *_fit(found),
+        *_reading(found.log),
+        _tag("p", f"Made by tsmdp_ppl {VERSION}, with the model {found.posterior.mdp.name}.", "small"),
+    ]
+    head = (
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"{_tag('title', title)}<style>{_STYLE}</style>"
+    )
+    return "\n".join(
+        ['<!DOCTYPE html>\n<html lang="en">', f"<head>{head}</head>", "<body>", *parts, "</body></html>\n"]
+    )
+
+
+def _summary(found: Findings, unit: str) -> list[str]:
+    advice, sentences = found.advice, []
+    if advice.saving is not None:
+        chance = np.mean(advice.saving > 1e-9 * abs(advice.saving).max())
+        sentences.append(
+            f"Against the practice in the log, this policy is expected to save {interval_text(advice.saving)} for "
+            f"each unit {unit}. The chance that it saves anything is {_percent(chance)}."
+        )
+    sentences.append(f"Knowing the parameters exactly would be worth {abs(advice.expected_loss):.2g} more.")
+    cautions = [f"Warning: {concern}." for concern in found.concerns]
+    if not found.check.passed:
+        cautions.insert(
+            0, "The model does not fit the log, so these figures are in doubt. The details are below."
+        )
+    if hardly := certainty(advice)[2].sum():
+        cautions.append(
+            f"In {hardly:,} of the policy's {advice.policy.size:,} entries, the log has the recommended action fewer "
+            f"than {HARDLY} times. There the advice rests on the model and its prior, so try it with care."
+        )
+    return [_tag("p", " ".join(sentences), "lead"), *(_tag("p", text, "caution") for text in cautions)]
+
+
+def _policy(found: Findings, layout: Layout) -> list[str]:
+    states, stage = layout.shape[0], (0,) * bool(layout.length)
+    policy, (_, sureness, hardly) = found.advice.policy[stage], certainty(found.advice)
+    visits, actions = found.log.counts.sum(axis=-1), layout.action_frame()
+    names = actions.astype(str).agg(", ".join, axis=1).to_numpy()
+    usual = [
+        f"{names[row.argmax()]} ({row.max() / row.sum():.0%})" if row.any() else "never seen"
+        for row in visits
+    ]
+    tried = visits[np.arange(states), policy]
+    facts = {
+        f"Recommended {', '.join(actions)}": names[policy],
+        "Chance that it is best": list(map(_percent, sureness[stage])),
+        "Times tried": [
+            f"{n:,}" + " (hardly tried)" * int(flag) for n, flag in zip(tried, hardly[stage], strict=True)
+        ],
+        "Most usual in the log": usual,
+    }
+    table = pd.concat([layout.state_frame(), pd.DataFrame(facts)], axis=1)[~layout.terminal]
+    notes = [f"This is the first of an episode's {layout.length} stages."] if layout.length else []
+    if not visits.any(axis=1)[~layout.terminal].all():
+        notes.append("No saving is claimed in the states that were never seen.")
+    if len(table) > _MOST_ROWS:
+        table = table.loc[np.sort(table.index[np.argsort(-visits.sum(axis=1)[table.index])[:_MOST_ROWS]])]
+        notes.append(f"The table has the {_MOST_ROWS} states that the log visits most.")
+    return [
+        _tag("h2", "What to do"),
+        _picture(found.advice),
+        _table(table),
+        _tag("p", " ".join([*notes, "The whole policy is in policy.csv."]), "small"),
+    ]
+
+
+def _groups(advice: Recommendation, unit: str) -> list[str]:
+    if len(advice.groups) < 2:
+        return []
+    groups = advice.groups.head(_MOST_ROWS)
+    table = {
+        "Group": groups.index,
+        "Share": groups["weight"].map(_percent),
+        "Reward under this policy": groups.iloc[:, 1].map("{:.4g}".format),
+    }
+    if advice.saving is not None:
+        table["Saving"] = groups["saving"].map("{:.3g}".format)
+        table["95% interval"] = [
+            f"{row.saving_low:.3g} to {row.saving_high:.3g}" for row in groups.itertuples()
+        ]
+    about = (
+        f"No unit moves between these groups. Figures are for each unit {unit}. A negative reward is a cost."
+    )
+    return [_tag("h2", "By group"), _tag("p", about), _table(pd.DataFrame(table))]
+
+
+def _fit(found: Findings) -> list[str]:
+    check, summary = found.check, found.posterior.summary().head(_MOST_ROWS)
+    verdict = (
+        f"The log was compared with what the model predicts, and no misfit was found (p = {check.p_value:.2g}). "
+        "This test cannot see a change over time, or differences between units that the model treats alike."
+        if check.passed
+        else f"The log differs from what the model predicts by more than chance explains (p = {check.p_value:.2g})."
+    )
+    rows = [
+        (name, resolved(mean, sd, 3), f"{resolved(low, sd, 3)} to {resolved(high, sd, 3)}")
+        for name, mean, sd, low, high, *_ in summary.itertuples()
+    ]
+    return [
+        _tag("h2", "Does the model fit?"),
+        _tag("p", verdict),
+        *(_tag("p", finding, "caution") for finding in check.findings),
+        _table(pd.DataFrame(rows, columns=["Parameter", "Estimate", "95% interval"])),
+    ]
+
+
+def _reading(log: Log) -> list[str]:
+    account = details(log)[0]
+    rows = [
+        (f"{count:,}", reason, account.examples.get(reason, "")) for reason, count in account.rows.items()
+    ]
+    return [
+        _tag("h2", "What was read"),
+        _tag("p", f"The log holds {account.summary}. A transition is one step from a state to the next."),
+        _table(pd.DataFrame(rows, columns=["Rows", "What they are", "First at"])),
+        *(_tag("p", f"{line}.") for line in account.lines()[1 + len(rows) :]),
+    ]
+
+
+def _picture(advice: Recommendation) -> str:
+    from matplotlib.figure import Figure
+
+    figure, image = Figure(figsize=(7, 3.6), dpi=120, layout="constrained"), io.BytesIO()
+    plots.policy(advice, ax=figure.subplots())
+    figure.savefig(image, format="png", metadata={"Software": None})
+    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
+    return f'<img alt="The recommended action in each state" src="{source}">'
+
+
+def _percent(share: Any) -> str:
+    """A share of the draws is never quite certain."""
+    return "over 99%" if share > 0.995 else "under 1%" if share < 0.005 else f"{share:.0%}"
+
+
+def _table(frame: pd.DataFrame) -> str:
+    rows = [[_tag("th", title) for title in frame.columns]]
+    rows += [[_tag("td", cell) for cell in row] for row in frame.itertuples(index=False)]
+    return (
+        '<div class="table"><table>\n'
+        + "".join(f"<tr>{''.join(row)}</tr>\n" for row in rows)
+        + "</table></div>"
+    )
+
+
+def _tag(name: str, text: object, style: str = "") -> str:
+    """All text reaches the page through here."""
+    return f"<{name}" + f' class="{style}"' * bool(style) + f">{html.escape(str(text))}</{name}>"

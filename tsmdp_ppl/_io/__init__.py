@@ -1,0 +1,1 @@
+"""Logs of real systems, and the formats that the library stores."""

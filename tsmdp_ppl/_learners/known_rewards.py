@@ -1,0 +1,120 @@
+"""The base of learners that do not use the prior, and so must be told the rewards."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from tsmdp_ppl._learners.base import Learner
+from tsmdp_ppl._model.batch import map_members
+from tsmdp_ppl._model.data import History
+from tsmdp_ppl._model.family import Family
+from tsmdp_ppl._model.mdp import require_average
+from tsmdp_ppl._model.probe import PRIOR_PROBES, tables
+from tsmdp_ppl._model.program import Member
+from tsmdp_ppl._model.support import conceivable, possible
+from tsmdp_ppl._parametric import family_of
+from tsmdp_ppl._util.checks import float_array
+from tsmdp_ppl._util.errors import TSMDPError
+from tsmdp_ppl._util.memo import memoized
+
+
+def spanning_values(family: Family) -> tuple[dict[str, np.ndarray], int]:
+    """Values that stand for the whole family, and their number: its members, or draws from its prior."""
+    if family.is_finite:
+        return family.finite.values, len(family.finite.log_prior)
+    return family.prior_values, PRIOR_PROBES
+
+
+@memoized
+def fixed_rewards(family: Family) -> np.ndarray | None:
+    """[S, A], or None if the rewards depend on the parameters."""
+    if not family.varies(lambda member: member.rewards).any():
+        return family.example().rewards
+    rewards = np.asarray(map_members(family, _rewards, *spanning_values(family)))
+    rounding = 1e-12 * np.ptp(rewards) + 1e-15 * np.abs(rewards).max()
+    return rewards[0] if np.ptp(rewards, axis=0).max() <= rounding else None
+
+
+def _rewards(family: Family, member: Member) -> Array:
+    return tables(family.layout, member)[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class KnownRewards(Learner):
+    """`rewards[S, A]` defaults to the model's, if those do not depend on the parameters.
+
+    With `rewards="truth"`, each seed of a simulation is told its own truth's, which its state then holds.
+    """
+
+    rewards: Any = dataclasses.field(default=None, kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.rewards, str):
+            if self.rewards != "truth":
+                raise TSMDPError(f'rewards must be a table [S, A] or "truth", not {self.rewards!r}')
+        elif self.rewards is not None:
+            table = float_array("rewards", self.rewards)
+            if table.shape != self.mdp.allowed.shape or not np.isfinite(table[self.mdp.allowed]).all():
+                raise TSMDPError(f"rewards must be finite, with shape [S, A] = {self.mdp.allowed.shape}")
+            # As tuples, so that the learner stays immutable and its options can be recorded.
+            object.__setattr__(
+                self, "rewards", tuple(map(tuple, np.where(self.mdp.allowed, table, 0).tolist()))
+            )
+        _ = self._known_rewards
+
+    @functools.cached_property
+    def _known_rewards(self) -> np.ndarray | None:
+        if needs_truth(self):
+            return None
+        table = fixed_rewards(family_of(self.mdp)) if self.rewards is None else np.array(self.rewards)
+        if table is None:
+            raise TSMDPError(
+                f"{type(self).__name__} is told the rewards, and this model's depend on its parameters; "
+                'pass rewards=truth.rewards, or rewards="truth" to tell each seed of a simulation its own'
+            )
+        return table
+
+    def _require_plain_average(self) -> None:
+        family_of(self.mdp, "a learner")
+        require_average(name := type(self).__name__, self.mdp)
+        if self.mdp.policies is not None:
+            raise TSMDPError(f"{name} cannot keep to a restricted policy class; use PolicyUCB or PSRL")
+
+    def _rewards(self, state: Any) -> tuple[Array, Array]:
+        """[S, A], and their range."""
+        table = jnp.asarray(state.rewards if needs_truth(self) else self._known_rewards)
+        span = table.max(where=self.mdp.allowed, initial=-np.inf) - table.min(
+            where=self.mdp.allowed, initial=np.inf
+        )
+        return table, jnp.where(span > 0, span, 1.0)
+
+    def _successors(self, history: History) -> Any:
+        """[S, A, K]: those that the model was seen to allow, and any rarer ones that have occurred."""
+        known = possible(family := family_of(self.mdp))
+        return known if (known == conceivable(family)).all() else known | (history.counts > 0)
+
+
+def needs_truth(learner: Learner) -> bool:
+    return isinstance(learner, KnownRewards) and learner.rewards == "truth"
+
+
+def informed(learner: Learner, state: Any, rewards: np.ndarray) -> Any:
+    """The learner's first state, in a simulation whose truth has these rewards."""
+    return (
+        state._replace(rewards=np.where(learner.mdp.allowed, rewards, 0)) if needs_truth(learner) else state
+    )
+
+
+def holding_posterior(history: History) -> tuple[Array, Array]:
+    """[S, A]: the shape and rate of a Gamma law for each row's rate of jumps, in continuous time.
+
+    The prior is one jump after the mean wait over all rows, so that the unit of time does not matter.
+    """
+    total = history.times.sum()
+    usual = jnp.where(total > 0, total / jnp.maximum(history.visits.sum(), 1), 1.0)
+    return 1.0 + history.visits, usual + history.times

@@ -1,0 +1,122 @@
+"""What is observed, and how a user's observations are checked."""
+
+import os
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from tsmdp_ppl._model.family import Family
+from tsmdp_ppl._model.holding import checked_times
+from tsmdp_ppl._model.rewards import checked_statistics
+from tsmdp_ppl._model.support import conceivable, possible, possible_slots, why_impossible
+from tsmdp_ppl._util.checks import first, float_array
+from tsmdp_ppl._util.errors import TSMDPError
+from tsmdp_ppl._util.records import Extended
+
+
+class _History(NamedTuple):
+    counts: Array  # [S, A, K], the paper's J
+    visits: Array  # [S, A]
+    rewards: Array | None = None  # [S, A, 3] count, sum and sum of squares, if the model learns from them
+
+
+class History(Extended, _History):
+    """All that has been observed: `counts[S, A, K]`, `visits[S, A]` and any `rewards[S, A, 3]`.
+
+    In continuous time it also has `times[S, A]`, the time spent in each row, which is given by keyword.
+    """
+
+    extras = ("times",)
+    times: Any = None
+
+
+class _Step(NamedTuple):
+    state: Array
+    action: Array
+    slot: Array  # where `counts[state, action]` records it
+    next_state: Array
+    reward: Array | None = None  # if the model learns from rewards
+
+
+class Step(Extended, _Step):
+    """One transition: its `state`, `action`, `slot`, `next_state` and any `reward`, each a scalar.
+
+    In continuous time it also has the `duration` of the wait for it, which is given by keyword.
+    """
+
+    extras = ("duration",)
+    duration: Any = None
+
+
+def step_numbers(step: Step) -> Array:
+    """[5]: its fields, with any duration in the place of the reward."""
+    measured = next((number for number in (step.reward, step.duration) if number is not None), 0.0)
+    return jnp.stack([*step[:4], measured], dtype=float)
+
+
+def as_step(numbers: Array, like: History) -> Step:
+    """From `step_numbers`, for a model with such a history."""
+    state, action, slot, next_state = numbers[:-1].astype(int)
+    reward, duration = (None if table is None else numbers[-1] for table in (like.rewards, like.times))
+    return Step(state, action, slot, next_state, reward, duration=duration)
+
+
+def empty_history(family: Family) -> History:
+    counts: Any = np.zeros(family.layout.shape, dtype=np.int64)
+    rewards: Any = np.zeros((*counts.shape[:2], 3)) if family.program.reward_law else None
+    times = np.zeros(counts.shape[:2]) if family.layout.timed else None
+    return History(counts, counts.sum(axis=-1), rewards, times=times)
+
+
+def checked_history(family: Family, counts: Any, rewards: Any, times: Any) -> History:
+    """A user's J, R and T, in NumPy."""
+    checked: Any = _checked_counts(family, counts)
+    statistics: Any = checked_statistics(family.layout, family.program.reward_law, rewards)
+    visits = checked.sum(axis=-1)
+    return History(checked, visits, statistics, times=checked_times(family.layout, visits, times))
+
+
+def tally(family: Family, states: ArrayLike, actions: ArrayLike, next_states: ArrayLike) -> np.ndarray:
+    """The counts J of these transitions, which are three equally long lists of indices or names."""
+    layout = family.layout
+    columns = [
+        np.atleast_1d(layout.state_indices("states", states)),
+        np.atleast_1d(layout.action_indices("actions", actions)),
+        np.atleast_1d(layout.state_indices("next_states", next_states)),
+    ]
+    if len({column.shape for column in columns}) > 1:
+        shapes = ", ".join(str(column.shape) for column in columns)
+        raise TSMDPError(f"states, actions and next_states must have the same length, not {shapes}")
+    state, action, successor = (column.ravel() for column in columns)
+    slot = possible_slots(family, state, action, successor)
+    if (slot < 0).any():
+        (at,) = first(slot < 0)
+        raise TSMDPError(f"transition {at}: {why_impossible(family, state[at], action[at], successor[at])}")
+    table = np.zeros(layout.shape, dtype=np.int64)
+    np.add.at(table, (state, action, slot), 1)
+    return table
+
+
+def _checked_counts(family: Family, counts: Any) -> np.ndarray:
+    """A user's J, with each successor's count in its first slot."""
+    if isinstance(counts, str | os.PathLike) or hasattr(counts, "columns"):
+        raise TSMDPError(
+            "the counts must be an array; tp.read_log(log, mdp) makes one from a file or a table"
+        )
+    table = float_array("the counts", counts)
+    if table.shape != family.layout.shape:
+        raise TSMDPError(
+            f"the counts must have the shape of the kernel, {family.layout.shape}, not {table.shape}; "
+            "mdp.counts builds them"
+        )
+    if (bad := ~((table >= 0) & (table <= 2**53) & (table == np.floor(table)))).any():
+        label = family.layout.transition_label(*family.layout.first_transition(bad))
+        raise TSMDPError(f"the count of {label} is {table[first(bad)]:g}, not a whole number from 0 to 2^53")
+    merged = family.layout.merged(table.astype(np.int64))
+    if (merged > 0)[~possible(family)].any() and (bad := (merged > 0) & ~conceivable(family)).any():
+        reason = why_impossible(family, *family.layout.first_transition(bad))
+        raise TSMDPError(f"{reason}, yet its count is {merged[first(bad)]}")
+    return merged

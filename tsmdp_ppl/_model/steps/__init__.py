@@ -1,0 +1,1 @@
+"""A model written as one step, turned into the tables of the sites "J" and "reward"."""

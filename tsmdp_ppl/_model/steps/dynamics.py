@@ -1,0 +1,196 @@
+"""`dynamics`: a model in discrete time, from its step."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from tsmdp_ppl._model.layout import ROW_TOLERANCE
+from tsmdp_ppl._model.mdp import describe
+from tsmdp_ppl._model.steps.calling import UsersFunction, following, scalar
+from tsmdp_ppl._model.steps.constants import remembered
+from tsmdp_ppl._model.steps.noise import Noise, Outcome
+from tsmdp_ppl._model.steps.rows import UNUSED, Rows, Slots, Values, make_rows, require_room
+from tsmdp_ppl._model.steps.sites import emit
+from tsmdp_ppl._util.checks import first
+from tsmdp_ppl._util.compiler import is_traced
+from tsmdp_ppl._util.errors import TSMDPError
+
+# For each noise site, how many values each of its entries can take.
+_Sizes = Sequence[np.ndarray]
+
+
+def dynamics(
+    step: Callable[..., Any],
+    *,
+    states: Mapping[str, Any],
+    actions: Mapping[str, Any],
+    allowed: Callable[..., Any] | ArrayLike | None = None,
+    obs: ArrayLike | None = None,
+) -> Array:
+    """Inside a model, give the sites `"J"` and `"reward"` by saying what happens in one step.
+
+    Args:
+        step: a function of the variables, each a scalar. It returns a dict of the state variables that change,
+            and the reward. Its `numpyro.sample` sites are noise with finitely many values, and are enumerated.
+        states, actions: by name, a count n (for 0 to n - 1), a list of numbers, or a list of strings. `step` is
+            given a number itself, and a string's index.
+        allowed: a function of the variables, or a table `[S, A]`, that is false where an action may not be taken.
+        obs: the counts J.
+
+    Returns:
+        The expected rewards `[S, A]`, from which a site `"R"` can be made.
+    """
+    rows = remembered(lambda: make_rows(states, actions, allowed))
+    stepper = _Stepper(rows, UsersFunction("the step", step, rows.variables))
+    sizes = remembered(stepper.sizes)
+    slots = remembered(lambda: Slots(rows, stepper.successors(sizes)))
+    factors, payoffs = rows.map(stepper.each_outcome(sizes, functools.partial(_weighed, sizes)))
+    chances = math.prod(factors, start=jnp.ones(payoffs.shape))
+    rewards = jnp.sum(chances * jnp.where(jnp.isfinite(payoffs) | (chances > 0), payoffs, 0.0), axis=-1)
+    if not is_traced(chances):
+        stepper.check(sizes, slots, factors, chances)
+    emit(slots, slots.merged(chances), rewards, ~slots.leaks(chances).any(axis=-1), obs)
+    return rewards
+
+
+@dataclasses.dataclass(frozen=True)
+class _Taken:
+    """One step, at one outcome of its noise."""
+
+    sites: list[Noise]
+    following: Values
+    reward: Array
+
+
+def _weighed(sizes: _Sizes, taken: _Taken) -> tuple[list[Array], Array]:
+    chances = [
+        site.exists * site.chance(int(size.max())) for site, size in zip(taken.sites, sizes, strict=True)
+    ]
+    return chances, taken.reward
+
+
+def _count(sizes: _Sizes) -> int:
+    return math.prod(int(entry) for size in sizes for entry in size.flat)
+
+
+def _offsets(sizes: _Sizes, outcome: Any) -> list[np.ndarray]:
+    """For each site, its entries' offsets in the outcomes with these numbers."""
+    found, stride = [], _count(sizes)
+    for size in sizes:
+        strides = stride // np.cumprod(size).reshape(size.shape)
+        found.append(np.reshape(outcome, np.shape(outcome) + (1,) * size.ndim) // strides % size)
+        stride //= _count([size])
+    return found
+
+
+@dataclasses.dataclass(frozen=True)
+class _Stepper:
+    rows: Rows
+    step: UsersFunction
+
+    def take(self, values: Values, offsets: Sequence[Array]) -> _Taken:
+        with (outcome := Outcome(offsets)):
+            result = self.step(values)
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise TSMDPError(
+                "the step must return a dict of the state variables that change, and then the reward"
+            )
+        after = following(self.rows.states, values, result[0])
+        return _Taken(outcome.sites, after, scalar("the reward", result[1]) * 1.0)
+
+    def each_outcome(self, sizes: _Sizes, read: Callable[[_Taken], Any]) -> Callable[[Values], Any]:
+        """A function of the variables that gives [O, ...]: what `read` finds in each outcome."""
+        offsets = _offsets(sizes, np.arange(count := _count(sizes)))
+        return lambda values: jax.vmap(lambda at: read(self.take(values, at)), axis_size=count)(offsets)
+
+    def _sites(self) -> list[tuple[str, tuple[int, ...], Any]]:
+        """Each one's name and shape, and its `widest` unless that has to be worked out."""
+        found = []
+
+        def look(values: Values) -> None:
+            for site in self.take(values, []).sites:
+                found.append((site.name, site.value.shape, None if is_traced(site.widest) else site.widest))
+
+        jax.eval_shape(look, self.rows.values(0, 0))
+        return found
+
+    def sizes(self) -> _Sizes:
+        sizes: list[np.ndarray] = []
+        for name, shape, widest in self._sites():
+            widest = self._widest(name, sizes) if widest is None else np.asarray(widest)
+            sizes.append(
+                np.broadcast_to(np.clip(np.nan_to_num(widest), 0, 2.0**61).astype(np.int64) + 1, shape)
+            )
+            require_room(self.rows.states.size, self.rows.actions.size, _count(sizes))
+        return sizes
+
+    def _widest(self, name: str, earlier: _Sizes) -> np.ndarray:
+        """Of the next site, over all rows and all outcomes of the earlier sites."""
+
+        def read(taken: _Taken) -> Array:
+            site = taken.sites[len(earlier)]
+            return jnp.broadcast_to(site.widest, site.value.shape)
+
+        remedy = "let the parameter set chances, and not the number of values"
+        what = f"the range of the noise {name!r}"
+        return self.rows.constant(self.each_outcome(earlier, read), _count(earlier), what, remedy).max(
+            (0, 1, 2)
+        )
+
+    def successors(self, sizes: _Sizes) -> np.ndarray:
+        def successor(taken: _Taken) -> Array:
+            exists = jnp.array([True, *(site.exists for site in taken.sites)]).all()
+            return jnp.where(exists, self.rows.successor(taken.following), UNUSED)
+
+        def table(read: Callable[[_Taken], Any], what: str) -> Any:
+            remedy = "let the parameter set the chances of a noise, and the noise set the next state"
+            return self.rows.constant(self.each_outcome(sizes, read), _count(sizes), what, remedy)
+
+        try:
+            return table(successor, "the next state")
+        except TSMDPError:
+            for name in self.rows.states.names:
+                table(lambda taken, name=name: taken.following[name], f"the next value of {name!r}")  # type: ignore[misc]
+            raise
+
+    def check(self, sizes: _Sizes, slots: Slots, factors: list[Array], chances: Array) -> None:
+        """On plain numbers."""
+
+        def replayed(state: int, action: int, outcome: int) -> _Taken:
+            return self.take(
+                self.rows.values(state, action), list(map(jnp.asarray, _offsets(sizes, outcome)))
+            )
+
+        so_far = np.ones(())
+        for index, factor in enumerate(factors):
+            so_far = so_far * np.asarray(factor, dtype=float)
+            totals = so_far.sum(axis=-1) / _count(sizes[index + 1 :])
+            rounding = max(ROW_TOLERANCE, 1000 * float(np.finfo(factor.dtype).eps))
+            if (bad := self.rows.allowed & ~(abs(totals - 1) <= rounding)).any():
+                raise TSMDPError(
+                    f"the noise {self._sites()[index][0]!r} is no distribution in "
+                    f"{self.rows.label(*first(bad))}: its valid "
+                    f"chances sum to {totals[first(bad)]:.7g}. Keep a chance from 0 to 1, "
+                    "and a rate or a count at least 0"
+                )
+        if (leaks := np.asarray(slots.leaks(chances))).any():
+            *row, outcome = first(leaks)
+            taken = replayed(row[0], row[1], outcome)
+            noise = (
+                f"the outcome {describe({site.name: site.value for site in taken.sites})}"
+                if sizes
+                else "the step"
+            )
+            raise TSMDPError(
+                f"in {self.rows.label(*row)}, {noise} has chance {chances[*row, outcome]:.3g} and leads to "
+                f"{self.rows.stray(taken.following)}. Keep it in range, as with jnp.clip, "
+                "or forbid the action with allowed="
+            )

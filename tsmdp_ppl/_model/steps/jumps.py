@@ -1,0 +1,140 @@
+"""`jumps`: a model in continuous time, from its events."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array
+from numpy.typing import ArrayLike
+
+from tsmdp_ppl._model.holding import HoldingTimes
+from tsmdp_ppl._model.steps.calling import UsersFunction, following, scalar
+from tsmdp_ppl._model.steps.constants import remembered
+from tsmdp_ppl._model.steps.noise import Outcome
+from tsmdp_ppl._model.steps.rows import Rows, Slots, Values, make_rows, require_room
+from tsmdp_ppl._model.steps.sites import emit
+from tsmdp_ppl._util.checks import first
+from tsmdp_ppl._util.compiler import is_traced
+from tsmdp_ppl._util.errors import TSMDPError
+
+
+def jumps(
+    events: Callable[..., Any],
+    *,
+    states: Mapping[str, Any],
+    actions: Mapping[str, Any],
+    allowed: Callable[..., Any] | ArrayLike | None = None,
+    obs: ArrayLike | None = None,
+    times: ArrayLike | None = None,
+) -> None:
+    """Inside a model `model(J=None, T=None)`, give the sites `"J"`, `"T"` and `"reward"` of a jump process.
+
+    The action is chosen at each jump. The log likelihood is sum(J log rate) - sum(T x total rate).
+
+    Args:
+        events: a function of the variables. It returns a list of events, and the reward per unit of time. An event
+            is its rate, a dict of the state variables that it changes, and optionally a lump reward.
+        states, actions, allowed: as for `dynamics`.
+        obs: the counts J.
+        times: T, the time spent in each state and action, `[S, A]`.
+    """
+    if obs is not None and times is None:
+        raise TSMDPError(
+            "jumps needs the times with the counts: write def model(J=None, T=None), and pass times=T"
+        )
+    rows = remembered(lambda: make_rows(states, actions, allowed))
+    function = UsersFunction("the events function", events, rows.variables)
+
+    def listed(values: Values) -> _Events:
+        return _read(rows, function, values)
+
+    slots = remembered(lambda: _slots(rows, listed))
+    found = rows.map(listed)
+    rates, scale = jnp.where(found.rates > 0, found.rates, 0.0), abs(found.rates).sum(axis=-1, keepdims=True)
+    merged = slots.merged(rates)
+    totals = merged.sum(axis=-1)
+    negative = ~(found.rates >= -16 * jnp.finfo(rates.dtype).eps * scale) | jnp.isinf(rates)
+    leaks = slots.leaks(rates, scale)
+    if not is_traced(rates):
+        _check(rows, found, np.asarray(negative), np.asarray(leaks), np.asarray(totals))
+    lumps = jnp.where(jnp.isfinite(found.lumps) | (rates > 0), found.lumps, 0.0)
+    probs = merged / jnp.where(totals > 0, totals, 1.0)[..., None]
+    counts = emit(
+        slots, probs, found.flow + (rates * lumps).sum(axis=-1), ~(negative | leaks).any(axis=-1), obs
+    )
+    numpyro.sample("T", HoldingTimes(totals, jnp.asarray(counts).sum(axis=-1)), obs=times)
+
+
+class _Events(NamedTuple):
+    rates: Array  # [E]
+    lumps: Array  # [E]
+    following: Values  # [E] for each state variable
+    flow: Array  # [] the reward per unit of time
+
+
+def _read(rows: Rows, function: UsersFunction, values: Values) -> _Events:
+    with (outcome := Outcome([])):
+        result = function(values)
+    if outcome.sites:
+        raise TSMDPError(
+            f"an event has no noise, such as {outcome.sites[0].name!r}; list each outcome as an event of its own, "
+            "whose rate is multiplied by its chance"
+        )
+    if not (
+        _is_list(result, 2, 2)
+        and _is_list(result[0], 1, np.inf)
+        and all(_is_list(e, 2, 3) for e in result[0])
+    ):
+        raise TSMDPError(
+            "the events function must return a list of events, and then the reward per unit of time; an event is "
+            "(rate, changes) or (rate, changes, lump reward)"
+        )
+    require_room(rows.states.size, rows.actions.size, len(result[0]))
+    each = [
+        (
+            scalar("an event's rate", rate) * 1.0,
+            scalar("an event's reward", lump[0] if lump else 0) * 1.0,
+            following(rows.states, values, changes),
+        )
+        for rate, changes, *lump in result[0]
+    ]
+    stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *each)
+    return _Events._make([*stacked, scalar("the reward per unit of time", result[1]) * 1.0])
+
+
+def _is_list(value: Any, shortest: float, longest: float) -> bool:
+    return isinstance(value, list | tuple) and shortest <= len(value) <= longest
+
+
+def _slots(rows: Rows, listed: Callable[[Values], _Events]) -> Slots:
+    remedy = "list each possible change as an event, and let the parameter set their rates"
+    return Slots(
+        rows, rows.constant(lambda at: rows.successor(listed(at).following), 4, "an event's change", remedy)
+    )
+
+
+def _check(rows: Rows, found: _Events, negative: np.ndarray, leaks: np.ndarray, totals: np.ndarray) -> None:
+    """On plain numbers. Events are numbered from 1, in the order of the user's list."""
+
+    def where(state: int, action: int, event: int) -> str:
+        return f"in {rows.label(state, action)}, event {event + 1} has the rate {found.rates[state, action, event]:.4g}"
+
+    if (bad := negative & rows.allowed[..., None]).any():
+        raise TSMDPError(
+            f"{where(*first(bad))}. A rate must be finite and at least 0: restrict the prior, "
+            "or use jnp.maximum(rate, 0)"
+        )
+    if leaks.any():
+        after = {name: table[first(leaks)] for name, table in found.following.items()}
+        raise TSMDPError(
+            f"{where(*first(leaks))} and leads to {rows.stray(after)}. "
+            "Multiply its rate by a condition that is false there"
+        )
+    if (bad := (totals == 0) & rows.allowed).any():
+        raise TSMDPError(
+            f"nothing can happen in {rows.label(*first(bad))}, so the action could never be chosen again. "
+            "Forbid it with allowed=, or add an event that changes nothing, such as a review: (1.0, {})"
+        )

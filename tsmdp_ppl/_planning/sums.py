@@ -1,0 +1,115 @@
+"""The values of one policy, as sums of rewards that are discounted or that end in a terminal state.
+
+A discount is a chance of ending at each step. So both kinds are one problem, which elimination solves without
+subtracting probabilities, at a cost that does not depend on the discount.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.sparse.linalg import bicgstab
+
+from tsmdp_ppl._planning.chains import input_rounding, sums_until_end
+from tsmdp_ppl._planning.graph import PlanningGraph
+from tsmdp_ppl._planning.iteration import centred, mean_change
+
+# Numbers closer than this, relative to the terms that they are sums of, are tied.
+ROUNDING = 2.0**-43
+# For a Krylov solve, relative to the policy's rewards.
+_RESIDUAL, _TIE = 1e-11, 1e-9
+_KRYLOV_STEPS, _RESCUE_BACKUPS, _MAX_RESCUES = 1000, 1000, 12
+
+
+class Problem(NamedTuple):
+    weights: Array  # [S, A, K] the chance of each slot, times that of going on
+    ending: Array  # [S] the chance of ending instead
+    rewards: Array  # [S, A] less the level; zero in a terminal state
+    level: Array  # [] zero if there are terminal states, since a constant then changes what is best
+    blur: Array  # [] the rounding of the rewards as they were given
+
+
+class Sums(NamedTuple):
+    values: Array  # [S]
+    size: Array  # [S] the magnitude that their rounding is relative to
+    solved: Array  # []
+    # [S] in an undiscounted episode: the chance of ever ending, and the mean number of steps.
+    ends: Any = None
+    steps: Any = None
+
+
+def make_problem(graph: PlanningGraph, probs: Array, rewards: Array) -> Problem:
+    assert graph.future is not None
+    discount, terminal, _ = graph.future
+    if terminal is None:
+        above, level = centred(graph, rewards)
+        ending = jnp.full(len(rewards), 1 - discount)
+        return Problem(discount * probs, ending, above, level, input_rounding(rewards, level))
+    going_on, none = discount * ~terminal, jnp.zeros(())
+    return Problem(going_on[:, None, None] * probs, 1 - going_on, rewards * ~terminal[:, None], none, none)
+
+
+def advantages(graph: PlanningGraph, problem: Problem, values: Array) -> Array:
+    """[S, A]: Q - V for these `values`, from differences, so that staying in place loses no digits."""
+    change = values[graph.next_states] - values[:, None, None]
+    found = problem.rewards + jnp.sum(problem.weights * change, axis=-1) - (problem.ending * values)[:, None]
+    return jnp.where(graph.allowed, found, -jnp.inf)
+
+
+def by_elimination(graph: PlanningGraph, problem: Problem, policy: Array) -> Sums:
+    assert graph.ordering is not None and graph.future is not None
+    reward = problem.rewards[jnp.arange(len(policy)), policy]
+    terms = [reward, abs(reward)] + [problem.ending, 1 - problem.ending] * (graph.future.exits is not None)
+    values, size, *others = sums_until_end(
+        graph.ordering, problem.weights, problem.ending, policy, jnp.stack(terms, axis=1)
+    )[0].T
+    return Sums(values, size, jnp.array(True), *others)
+
+
+def never_ending_costs(graph: PlanningGraph, problem: Problem, policy: Array, sums: Sums) -> Array:
+    """[S]: whether the policy may enter a loop that it never leaves, and whose rewards are not all zero."""
+    assert graph.ordering is not None
+    own = jnp.arange(len(policy)), policy
+    chain = graph.ordering, problem.weights, problem.ending, policy
+    anchored = sums_until_end(*chain, problem.ending[:, None])[1]
+    lap = abs(problem.rewards[own]) + jnp.sum(
+        problem.weights[own] * sums.size[graph.next_states[own]], axis=1
+    )
+    return sums_until_end(*chain, 1.0 * (anchored & (lap > 0))[:, None])[0][:, 0] > 0
+
+
+def by_iteration(graph: PlanningGraph, problem: Problem, policy: Array, values: Array) -> Sums:
+    """By BiCGSTAB from earlier `values`, for a discount under 1. Where that breaks down, backups move on instead."""
+    own = jnp.arange(len(policy)), policy
+    change, reward = mean_change(problem.weights[own], graph.next_states[own]), problem.rewards[own]
+
+    def spent(values: Array) -> Array:
+        return problem.ending * values - change(values)
+
+    def scale(values: Array) -> Array:
+        """As for the average: the largest reward, unless a rare penalty dwarfs the rest."""
+        smallest = jnp.where(reward != 0, abs(reward), jnp.inf).min()
+        usual = jnp.maximum(abs(problem.ending * values).min(), smallest)
+        return jnp.minimum(abs(reward).max(), 1e3 * usual)
+
+    def solved(values: Array) -> Array:
+        return jnp.all(
+            abs(reward - spent(values)) <= _RESIDUAL * scale(values) + 2.0**-48 * abs(values).max()
+        )
+
+    def refine(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        values, rescues = carry
+        left = reward - spent(values)
+        # Values share a part that grows with 1 / (1 - discount). Its own unknown keeps the system well conditioned.
+        boost = 0 if graph.future is None or graph.future.terminal is not None else 1 / problem.ending[0]
+        found, _ = bicgstab(lambda x: spent(x + boost * x[0]), left, tol=1e-8, maxiter=_KRYLOV_STEPS)
+        refined = values + found + boost * found[0]
+        helped = jnp.isfinite(refined).all() & (abs(reward - spent(refined)).max() < abs(left).max() / 10)
+        values = jnp.where(helped, refined, values)
+        backups = jnp.where(helped, 0, _RESCUE_BACKUPS)
+        return lax.fori_loop(0, backups, lambda _, v: v + reward - spent(v), values), rescues + ~helped
+
+    patience = _MAX_RESCUES if graph.ordering is None else 2
+    first = jnp.where(jnp.any(reward != 0), values, 0.0), jnp.array(0)
+    values, _ = lax.while_loop(lambda carry: ~solved(carry[0]) & (carry[1] < patience), refine, first)
+    return Sums(values, abs(values) + _TIE / ROUNDING / 2 * scale(values), solved(values))

@@ -1,1 +1,0 @@
-"""Tables, text and files made from results."""

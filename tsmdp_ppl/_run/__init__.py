@@ -1,0 +1,1 @@
+"""Running a learner: against a simulated environment, or as a live agent."""

@@ -1,0 +1,332 @@
+"""`Agent`: a learner in charge of a real system."""
+
+import numbers
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tsmdp_ppl._io import agent_file
+from tsmdp_ppl._learners.base import Learner, require_learner
+from tsmdp_ppl._learners.diagnostics import current_draw, health_concerns, health_of
+from tsmdp_ppl._learners.epochs import Episode, as_rule
+from tsmdp_ppl._learners.known_rewards import needs_truth
+from tsmdp_ppl._learners.state import AgentState, Clock, start, tick
+from tsmdp_ppl._model.data import History, checked_history
+from tsmdp_ppl._model.support import assured, possible_slots, why_impossible
+from tsmdp_ppl._parametric import family_of
+from tsmdp_ppl._run import agent_concerns
+from tsmdp_ppl._run.live import absorb, catch_up, live_action
+from tsmdp_ppl._run.loop import MAX_OBSERVED
+from tsmdp_ppl._util.checks import finite_number, read_only, whole_number
+from tsmdp_ppl._util.errors import TSMDPError, warn
+from tsmdp_ppl._util.precision import float64
+
+_Named = int | str | Mapping[str, Any]
+_INTEGERS = (int, np.integer)
+
+
+class Agent:
+    """Live control, one step at a time, by the same compiled loop that `simulate` runs.
+
+    States and actions are indices, the model's names, or dicts of its variables. A call that raises leaves the
+    agent unchanged.
+
+    Args:
+        learner: such as `TSMDP(mdp)`.
+        seed: fixes the agent's random draws.
+        counts: transitions observed earlier, from `read_log` or `mdp.counts`.
+        rewards: their reward statistics `[S, A, 3]`, if the model learns from rewards.
+        times: the time that they spent in each row `[S, A]`, in continuous time.
+    """
+
+    # A compiled call costs far more than a step's arithmetic, so steps wait in `_pending` until the learner's
+    # state is needed. Only the clock and the visits, which tell when the epoch ends, are kept up to date.
+    _settled: AgentState
+    _pending: list[tuple[float, ...]]
+    _clock: Clock
+    _visits: np.ndarray
+    _reached: int | None  # by the last step, if this process saw it
+
+    @float64
+    def __init__(
+        self,
+        learner: Learner,
+        *,
+        seed: int = 0,
+        counts: ArrayLike | None = None,
+        rewards: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> None:
+        require_learner("Agent", learner)
+        family, seed = family_of(learner.mdp), whole_number("seed", seed)
+        given = counts, rewards, times
+        batch = None if all(part is None for part in given) else checked_history(family, *given)
+        self._attach(learner)
+        self._settled, self._pending = start(learner, seed), []
+        self._adopt(self._begun(batch=batch))
+
+    @classmethod
+    @float64
+    def load(cls, path: str | os.PathLike[str], learner: Learner) -> "Agent":
+        """The agent that `save` wrote. `learner` must be the same algorithm, on the same model."""
+        require_learner("Agent.load", learner)
+        saved, agent = agent_file.read(path, learner), cls.__new__(cls)
+        agent._attach(learner)
+        agent._adopt(catch_up(learner, saved, [], begin=False))
+        return agent
+
+    @classmethod
+    @float64
+    def migrate(cls, path: str | os.PathLike[str], learner: Learner, *, seed: int = 0) -> "Agent":
+        """A new agent, for a changed model or learner, that knows all that the saved one observed.
+
+        States and actions are matched by name. An observation that the new model cannot hold is an error.
+        """
+        require_learner("Agent.migrate", learner)
+        seen = agent_file.read_observations(path, family_of(learner.mdp))
+        if getattr(learner, "half_life", None) and seen.visits.any():
+            warn(agent_concerns.AGELESS)
+        return cls(learner, seed=seed, counts=seen.counts, rewards=seen.rewards, times=seen.times)
+
+    def act(self, state: _Named) -> int:
+        """The index of the action that this epoch's policy advises. It changes nothing.
+
+        A stochastic policy's action is drawn, and stays the same until the next step is observed.
+        """
+        at = self._state("state", state)
+        chosen = self._policy[self._clock.stage, at] if self._layout.length else self._policy[at]
+        return live_action(chosen, self._settled.key, self._clock.time) if chosen.ndim else int(chosen)
+
+    def observe(
+        self,
+        state: _Named,
+        action: _Named,
+        next_state: _Named,
+        reward: float | None = None,
+        *,
+        duration: float | None = None,
+    ) -> None:
+        """Learn from a transition, whichever action was really taken. If the epoch ends, the next begins.
+
+        `reward` is needed if the model learns from rewards. Otherwise it is ignored, with a warning unless it is
+        the model's own. `duration` is needed in continuous time: how long the system was in `state`.
+        """
+        seen = self._state("state", state), self._action(action), self._state("next_state", next_state)
+        if self._clock.stage is not None:
+            self._require_in_episode(seen[0])
+        measured = self._reward(reward) if self._family.program.reward_law else 0.0
+        if self._layout.timed or duration is not None:
+            measured = self._duration(duration)
+        # A normal reward rules no parameter value out, so it needs no vetting.
+        outcome = (*seen, measured if self._family.program.reward_law == "bernoulli" else None)
+        if outcome not in self._slots:
+            self._slots[outcome] = self._vetted_slot(*outcome)
+        if reward is not None and not self._family.program.reward_law:
+            ignored = agent_concerns.IGNORED_REWARD
+            if ignored not in self._warned and not agent_concerns.is_models_own(
+                self._family, seen[:2], reward
+            ):
+                self._warn([ignored])
+        if len(self._pending) == MAX_OBSERVED:
+            self._settled, self._pending = self._current, []
+        row = seen[:2]
+        step, visits = (*row, self._slots[outcome], seen[2], measured), self._visits.item(row) + 1
+        clock = tick(
+            self._rule,
+            self._layout,
+            self._clock,
+            seen[2],
+            visits,
+            self._settled.visits_before.item(*row),
+        )
+        if clock.ended:
+            begun = self._begun(step)
+            self._warn(agent_concerns.of_epoch(self._learner, np.asarray(self._settled.visits_before), begun))
+            self._adopt(begun)
+        else:
+            self._pending.append(step)
+            self._clock, self._visits[row] = clock, visits
+        self._reached = seen[2]
+
+    def end_episode(self) -> None:
+        """Give up the current episode, as when the system was reset early. Between episodes it does nothing."""
+        if not self._layout.episodic:
+            raise TSMDPError("end_episode needs a model with criterion=tp.Episodes(...)")
+        if self._clock.stage:
+            agent = self._current
+            ends = {
+                "stage": 0,
+                "episodes": self._clock.episodes + 1,
+                "ended": isinstance(self._rule, Episode),
+            }
+            clock = agent.clock._replace(**jax.tree.map(np.asarray, ends))
+            self._adopt(catch_up(self._learner, agent._replace(clock=clock), [], begin=True))
+
+    def add_counts(
+        self, counts: ArrayLike, rewards: ArrayLike | None = None, *, times: ArrayLike | None = None
+    ) -> None:
+        """Learn from a batch of transitions that the agent has not seen, and begin a new epoch."""
+        self._adopt(self._begun(batch=checked_history(self._family, counts, rewards, times)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the agent's whole state. A crash leaves any earlier file at `path` as it was."""
+        agent_file.write(path, self._learner, self._current)
+
+    @property
+    def learner(self) -> Learner:
+        """The one that it was made with."""
+        return self._learner
+
+    @property
+    def counts(self) -> np.ndarray:
+        """J: every transition observed or added."""
+        return np.array(self._current.history.counts)
+
+    @property
+    def rewards(self) -> np.ndarray | None:
+        """R: the count, sum and sum of squares of each row's rewards, if the model learns from them."""
+        return jax.tree.map(np.array, self._current.history.rewards)
+
+    @property
+    def times(self) -> np.ndarray | None:
+        """T: the time spent in each state and action, if the model is in continuous time."""
+        return jax.tree.map(np.array, self._current.history.times)
+
+    @property
+    def epoch(self) -> int:
+        """The number of the current epoch, from 1."""
+        return int(self._clock.epochs)
+
+    @property
+    def stage(self) -> int | None:
+        """The steps taken in the current episode, or None in a model without episodes."""
+        return self._clock.stage
+
+    @property
+    def episodes(self) -> int | None:
+        """How many episodes have ended, or None in a model without them."""
+        return self._clock.episodes
+
+    @property
+    def draw(self) -> dict[str, np.ndarray]:
+        """This epoch's parameters, by site."""
+        return current_draw(self._learner, self._current)
+
+    @property
+    def policy(self) -> np.ndarray:
+        """This epoch's policy: `[S]`, or `[length, S]` where episodes have a length.
+
+        A stochastic one has a last axis for the chance of each action.
+        """
+        return self._policy
+
+    @property
+    def health(self) -> dict[str, Any]:
+        """The sampler's diagnostics, and the number of epochs cut, since the agent was first made."""
+        return {"epochs_cut": int(self._current.clock.cut), **health_of(self._current)}
+
+    def __repr__(self) -> str:
+        learner = f"{type(self._learner).__name__} on {self._learner.mdp.name}"
+        return f"Agent({learner}: epoch {self.epoch:,}, {self.counts.sum():,} transitions)"
+
+    def _attach(self, learner: Learner) -> None:
+        self._learner, self._rule, self._family = learner, as_rule(learner.epochs), family_of(learner.mdp)
+        self._layout = self._family.layout
+        self._slots: dict[tuple[int, int, int, float | None], int] = {}
+        self._warned: set[str] = set()
+        self._reached = None
+        if needs_truth(learner):
+            raise TSMDPError(
+                'an Agent has no truth to take rewards="truth" from; give the learner a table [S, A]'
+            )
+        self._warn(agent_concerns.of_model(self._family))
+
+    def _warn(self, concerns: list[str], when: str = "") -> None:
+        """Each kind once."""
+        for concern in concerns:
+            if concern not in self._warned:
+                self._warned.add(concern)
+                warn(when + concern)
+
+    @property
+    def _current(self) -> AgentState:
+        return (
+            catch_up(self._learner, self._settled, self._pending, begin=False)
+            if self._pending
+            else self._settled
+        )
+
+    def _begun(self, *steps: tuple[float, ...], batch: History | None = None) -> AgentState:
+        """The state at the start of the next epoch, if that came after a further step, or a batch."""
+        agent, waiting = self._settled, [*self._pending, *steps]
+        if batch is not None:
+            agent, waiting = absorb(self._learner, self._current, batch), []
+        return catch_up(self._learner, agent, waiting, begin=True)
+
+    def _adopt(self, agent: AgentState) -> None:
+        """Warnings come first, since a filter may turn them into errors."""
+        clock = jax.tree.map(lambda field: field.item(), agent.clock)
+        concerns = health_concerns(self._learner, health_of(agent), int(clock.epochs))
+        self._warn(concerns, f"by epoch {clock.epochs}, ")
+        self._settled, self._pending, self._clock = agent, [], clock
+        self._visits, self._policy = np.array(agent.history.visits), read_only(np.array(agent.policy))
+
+    def _vetted_slot(self, state: int, action: int, next_state: int, reward: float | None) -> int:
+        """Where an outcome that is new to this agent is counted, if it can be."""
+        slot = int(possible_slots(self._family, *np.array([[state], [action], [next_state]]))[0])
+        if slot < 0:
+            raise TSMDPError(why_impossible(self._family, state, action, next_state))
+        if reward is not None or not assured(self._family)[state, action, slot]:
+            # Some parameter values rule it out. If earlier data rule out the rest, no later epoch could begin.
+            batch = jax.tree.map(np.zeros_like, self._settled.history)
+            batch.counts[state, action, slot] = batch.visits[state, action] = 1
+            if reward is not None:
+                batch.rewards[state, action] = 1, reward, reward**2
+            try:
+                self._begun(batch=batch)
+            except TSMDPError as error:
+                label = self._layout.transition_label(state, action, next_state)
+                paying = "" if reward is None else f" with reward {reward:g}"
+                raise TSMDPError(f"{label}{paying} was refused at {error}") from None
+        return slot
+
+    def _require_in_episode(self, state: int) -> None:
+        if self._layout.terminal[state]:
+            raise TSMDPError(
+                f"{self._layout.state_label(state)} is terminal, so no step is taken from it. The reset is not a "
+                "transition: go on from the next episode's first state"
+            )
+        if self._layout.length and self._clock.stage and self._reached not in (None, state):
+            self._warn([agent_concerns.BROKEN_EPISODE])
+
+    def _reward(self, reward: Any) -> float:
+        if not (isinstance(reward, numbers.Real) and abs(float(reward)) < 1e150):
+            raise TSMDPError(f"this model learns from rewards, so observe needs a finite one, not {reward!r}")
+        if self._family.program.reward_law == "bernoulli" and reward not in (0, 1):
+            raise TSMDPError(f"the model expects a reward of 0 or 1, not {reward!r}")
+        return float(reward)
+
+    def _duration(self, duration: Any) -> float:
+        if not self._layout.timed:
+            raise TSMDPError(
+                "a duration was given, but the model is in discrete time; tp.jumps makes one that uses it"
+            )
+        return finite_number("duration=, the time that was spent in the state,", duration)
+
+    def _state(self, name: str, value: Any) -> int:
+        return _index(name, value, len(self._visits), self._layout.state_indices)
+
+    def _action(self, value: Any) -> int:
+        return _index("action", value, self._layout.allowed.shape[1], self._layout.action_indices)
+
+
+def _index(name: str, value: Any, size: int, parse: Any) -> int:
+    if not (isinstance(value, _INTEGERS) and 0 <= value < size):
+        value = parse(name, value)
+        if value.ndim:
+            raise TSMDPError(f"{name} must be one index or name, not an array of shape {value.shape}")
+    return int(value)

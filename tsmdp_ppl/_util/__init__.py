@@ -1,0 +1,1 @@
+"""Errors, input checks, precision, compiling and files. No mathematics."""
