@@ -1,18 +1,24 @@
 # Every target sets up what it needs, in $(VENV). For another Python: make test PYTHON=python3.13 VENV=.venv313
 PYTHON ?= python3
 VENV ?= .venv
+# Some of the tests: make test TESTS=tests/io
+TESTS ?=
 BIN := $(VENV)/bin
 
-.PHONY: demo notebooks test test-manual lint
+.PHONY: demo docs notebooks test test-manual lint
 
 demo: $(VENV)/installed
 	$(BIN)/tsmdp run queue --truth theta=0.4 --horizon 100000 --seeds 20 --out runs/queue --overwrite
+
+# Any warning, such as one of a broken link, is an error.
+docs: $(VENV)/installed-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/site
 
 notebooks: $(VENV)/installed-notebooks
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter lab notebooks
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(TESTS)
 
 test-manual: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m manual
@@ -27,6 +33,6 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/installed-dev $(VENV)/installed-notebooks: $(VENV)/installed-%: $(VENV)/installed
+$(VENV)/installed-dev $(VENV)/installed-docs $(VENV)/installed-notebooks: $(VENV)/installed-%: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -1,5 +1,6 @@
 """The notebooks, the README and docs/. The tests marked `manual` run their code, and take minutes."""
 
+import ast
 import inspect
 import os
 import re
@@ -8,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import fleet_logs
 import nbclient
 import nbformat
 import pytest
@@ -18,7 +20,7 @@ from tsmdp_ppl import gym, models, plots
 pytestmark = pytest.mark.usefixtures("users_cache")
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
@@ -65,14 +67,17 @@ def test_a_pages_commands_run_and_warn_only_of_the_unguarded_queue(path, tmp_pat
         assert found
     experiment.write_text(text)
     (tmp_path / "log.csv").write_text(
-        "bus_id,state,action\n7,0,keep\n7,1,keep\n7,1,keep\n7,3,replace\n7,1,keep\n"
+        "bus_id,state,action\n7,0,keep\n7,1,keep\n7,1,keep\n7,3,replace\n7,1,\n"
     )
+    fleet_logs.untidy(fleet_logs.history()).to_csv(tmp_path / "export.csv", index=False)
     shutil.copy(Path(__file__).with_name("examples.py"), tmp_path)
     (tmp_path / "my_models.py").write_text(
         "import examples, tsmdp_ppl\nmachine = tsmdp_ppl.ParametricMDP(examples.machine)\n"
     )
     for command in commands(path):
         expected = r"tsmdp: warning: .* the run stalled.*\n" if "--epochs return" in command else ""
+        if " advise " in command and "--out" not in command:
+            expected = r"(?s)Log of .*Advised 1 of 1 units\n"
         assert re.fullmatch(expected, run(["sh", "-c", command], tmp_path)), command
 
 
@@ -111,35 +116,21 @@ def test_links_lead_somewhere(path):
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
-def call(name, function):
-    parameters = [
-        parameter.replace(annotation=parameter.empty)
-        for parameter in inspect.signature(function).parameters.values()
-        if parameter.name != "self"
-    ]
-    return f"{name}{inspect.Signature(parameters)}".replace("'", '"')
-
-
-def test_the_reference_has_every_public_name_with_its_arguments():
-    page, missing = (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), []
-    made_for_the_user = (
-        tp.Analysis,
-        tp.Loo,
-        tp.ModelCheck,
-        tp.Posterior,
-        tp.Solution,
-        tp.EpochRule,
-        tuple,
-        Exception,
-    )
+def test_the_reference_has_every_public_name_and_each_has_a_docstring():
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert {*re.findall(r"auto(?:class|function):: (\w+)", page), "__version__"} == set(tp.__all__)
     for module in (tp, plots, gym, models):
-        for name in module.__all__:
-            thing = getattr(module, name)
-            is_class = inspect.isclass(thing)
-            called = callable(thing) and not (is_class and issubclass(thing, made_for_the_user))
-            wanted = [call(name, thing.__init__ if is_class else thing) if called else name]
-            if thing in (tp.Agent, tp.MDP, tp.ParametricMDP, tp.Posterior):
-                members = [member for member in inspect.getmembers(thing) if not member[0].startswith("_")]
-                wanted += [call(f".{key}", value) if callable(value) else f".{key}" for key, value in members]
-            missing += [text for text in wanted if f"{text}`" not in page]
-    assert not missing
+        assert module is tp or f"automodule:: {module.__name__}" in page
+        assert all(getattr(module, name).__doc__ for name in module.__all__)
+    for kind in (tp.Agent, tp.Log, tp.MDP, tp.ParametricMDP, tp.Posterior, tp.Replay, tp.Sampler):
+        assert all(inspect.getdoc(value) for name, value in inspect.getmembers(kind) if name[0] != "_")
+
+
+def test_the_page_of_warnings_quotes_the_library():
+    trees = (ast.parse(path.read_bytes()) for path in (ROOT / "tsmdp_ppl").rglob("*.py"))
+    texts = " ".join(
+        str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)
+    )
+    cells = re.findall(r'(?m)^\| ("[^|]*") \|', (ROOT / "docs" / "warnings.md").read_text(encoding="utf-8"))
+    assert len(cells) > 30
+    assert not [quote for cell in cells for quote in cell[1:-1].split('", "') if quote not in texts]
