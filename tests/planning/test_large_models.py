@@ -90,6 +90,25 @@ def test_a_wide_multichain_mdp_falls_back_on_elimination_or_is_refused(monkeypat
         tp.solve(mdp)
 
 
+@pytest.mark.parametrize("bonus", [1.0, 1e-6])
+def test_a_thin_multichain_mdp_falls_back_on_elimination(bonus):
+    """Two closed copies of two queues. The head start gives up on the large bonus, and overlooks the small one."""
+    half = models.queue_network(74).at(arrival=(0.5, 0.6), balking=1)
+    mdp = tp.MDP(
+        np.r_[half.probs, half.probs],
+        np.r_[half.rewards, half.rewards + bonus],
+        next_states=np.r_[half.next_states, half.next_states + half.num_states],
+    )
+    assert make_graph(layout_of(mdp), mdp.probs > 0).thin
+    solution = tp.solve(mdp)
+    for policy, gains, extra in zip(
+        *np.reshape([solution.policy, solution.gains], (2, 2, -1)), (0, bonus), strict=True
+    ):
+        gain, gaps = sparse_values(half, policy.astype(int))
+        assert gaps.min() > -1e-7
+        np.testing.assert_allclose(gains, gain + extra, rtol=0, atol=1e-9)
+
+
 def test_a_huge_penalty_that_is_never_paid_does_not_blur_a_wide_graphs_actions():
     rng = np.random.default_rng(0)
     successors, rewards = rng.integers(1, 1000, (1000, 2, 3)), rng.random((1000, 2))
