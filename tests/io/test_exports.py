@@ -198,6 +198,21 @@ def test_an_unused_column_that_could_change_the_reading_is_named(log_of, cells, 
     assert f"Columns ignored: {title}" in str(log_of(cells, columns=dict.fromkeys({role, "id", "time"})))
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"Woche": np.repeat([1, 2, 3, 4], 3)},
+        {"week": np.repeat([1, 2, 3, 4], 3), "note": ["ok", "leak"] * 6},
+        {"Werk": np.repeat(list("abab"), 3), "Quartal": np.repeat(["Q1", "Q2"], 6)},
+    ],
+)
+def test_the_counts_of_tables_that_stand_one_below_another_are_not_overlooked(log_of, labels):
+    cells = labels | {"state": 1, "next_state": [1, 2, 3] * 4, "Maschinen": [50, 7, 1, 40, 9, 2] * 2}
+    with pytest.warns(tp.TSMDPWarning, match="--column count=Maschinen"):
+        log_of(cells)
+    assert moves(log_of(cells, columns={"count": "Maschinen"})) == {"11": 180, "12": 32, "13": 6}
+
+
 def test_ids_that_may_not_be_the_units_bring_a_warning(log_of):
     assert log_of({"id": ["pump 1", "pump\u00a01 "], "state": 1}).current.to_dict() == {"pump 1": 0}
     with pytest.warns(tp.TSMDPWarning, match="'plant' is not used.*within one id"):
@@ -213,7 +228,9 @@ def test_columns_that_could_not_change_the_reading_bring_no_warning(log_of):
     assert (
         log_of(cells | {"id": np.arange(60) // 20, "note": rng.choice(["ok", "leak"], 60)}).counts.sum() == 57
     )
-    assert log_of(cells | {"next_state": 1, "crew": rng.integers(0, 5, 60)}).counts.sum() == 60
+    cells |= {"next_state": 1, "crew": rng.integers(0, 5, 60)}
+    assert log_of(cells).counts.sum() == 60
+    assert log_of(cells | {"id": np.arange(60) % 6, "week": np.arange(60) // 6}).counts.sum() == 60
 
 
 @pytest.mark.parametrize(

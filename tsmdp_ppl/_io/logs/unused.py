@@ -16,6 +16,7 @@ from tsmdp_ppl._io.logs.table import Column
 from tsmdp_ppl._model.support import possible_slots
 from tsmdp_ppl._util.errors import TSMDPError
 
+_OF_A_TRANSITION = ("state", "action", "next_state")
 _OF_WEIGHTS = {"weight", "weights", "total", "num", "tally", "cnt", "obs", "observations", "cases"}
 
 
@@ -42,11 +43,10 @@ def doubts(reading: Reading, order: Order, steps: Steps) -> Iterator[str]:
 
 
 def _as_count(reading: Reading, order: Order, steps: Steps, at: int) -> str | None:
-    """In a table of counts, no transition is listed twice."""
-    title, counted = reading.table.titles[at], steps.count > 0
+    title = reading.table.titles[at]
     if title == "epoch":  # as in a replay's steps
         return None
-    if not words(title) & _OF_WEIGHTS and pd.DataFrame(np.array(steps[:3]).T[counted]).duplicated().any():
+    if not (words(title) & _OF_WEIGHTS or _lists_each_once(reading, order, steps, at)):
         return None
     column = reading.table.columns[at]
     plain = (text.replace(",", "").replace(".", "").replace(" ", "") for text in column.texts[column.given])
@@ -54,6 +54,30 @@ def _as_count(reading: Reading, order: Order, steps: Steps, at: int) -> str | No
         return None
     numbered = len(steps.count) > 2 and not words(title) & _OF_WEIGHTS and _numbers_the_rows(column)
     return None if numbered else "it holds numbers that could say how often each row happened"
+
+
+def _lists_each_once(reading: Reading, order: Order, steps: Steps, at: int) -> bool:
+    """A table of counts lists no transition twice. A log may hold several, such as one for each week and site."""
+    counted = steps.count > 0
+    rows, transitions = order.rows[counted], _numbered([part[counted] for part in steps[:3]])
+    taken = {at, *(reading.at[role] for whole in _OF_A_TRANSITION for role in reading.roles(whole))}
+    others = [column for place, column in enumerate(reading.table.columns) if place not in taken]
+    labels = [column.codes[rows] for column in others if 2 * len(column.texts) <= len(rows)]
+    for parts in ([], *([label] for label in labels), labels):
+        tables = _numbered([np.zeros_like(rows), *parts])
+        # Tables of one row each would pass whatever the log is.
+        long_enough = not parts or 2 * len(pd.unique(tables)) <= len(rows)
+        if long_enough and len(pd.unique(_numbered([tables, transitions]))) == len(rows):
+            return True
+    return False
+
+
+def _numbered(parts: list[np.ndarray]) -> np.ndarray:
+    """A number from 0 for each combination of these indices."""
+    numbers = np.zeros(len(parts[0]), dtype=int)
+    for part in parts:
+        numbers = pd.factorize(numbers * (part.max(initial=0) + 1) + part)[0]
+    return numbers
 
 
 def _numbers_the_rows(column: Column) -> bool:
