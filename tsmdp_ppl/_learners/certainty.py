@@ -60,7 +60,11 @@ def _centre(family: Family, state: SamplerState, history: History, key: Array) -
         start = Point(mixture.modes.centre[0], mixture.modes.discrete[0])
         return mixtures.refit(target, mixture, start, counts, light(hashed(key)))[0]
 
-    mixture = when(mixtures.is_stale(target, state.kept, counts), refit, state.kept)
-    heaviest = mixtures.mode_at(mixture, mixtures.shares(target, mixture, counts).argmax())
+    shares = mixtures.shares(target, state.kept, counts)
+    # The fit below follows a mode that has moved a little.
+    mixture = mixtures.searching_anew(state.kept, mixtures.surprise(target, state.kept, counts, shares))
+    stale = mixtures.is_stale(target, mixture, counts)
+    mixture = when(stale, refit, mixture)
+    heaviest = mixtures.mode_at(mixture, jnp.where(stale, 0, shares.argmax()))
     mode, _ = fit_mode(target, heaviest, counts)
     return reached(family, state, mixture, Point(mode.centre, mode.discrete), jnp.isfinite(mode.energy))

@@ -1,7 +1,7 @@
 """The posterior as a mixture of Gaussians, one for each mode, kept up to date as the counts grow.
 
-The mixture is refitted whenever the new counts may have doubled the precision in some direction, and each
-time fresh searches start from the prior. It proposes Metropolis jumps between the modes.
+The mixture is refitted whenever the new counts may have doubled the precision in some direction, or have moved
+the posterior, and each time fresh searches start from the prior. It proposes Metropolis jumps between the modes.
 """
 
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from tsmdp_ppl._sampling.modes import Mode, fit_mode, leverage, small_mode, squa
 from tsmdp_ppl._sampling.target import Target
 from tsmdp_ppl._util.flow import choose, log_or_minus_infinity
 
+NEAR, FAR = 1.5, 10  # of a `surprise`
 _FEW_COORDINATES = 32
 _MAX_SEARCHES = 256  # while no point with any mass has been found
 
@@ -47,8 +48,7 @@ def mode_at(mixture: Mixture, index: Array) -> Mode:
 
 
 def is_stale(target: Target, mixture: Mixture, counts: Array) -> Array:
-    growth = jnp.sum(mixture.leverage * (target.visits(counts) - target.visits(mixture.counts)), axis=(1, 2))
-    total = target.visits(counts).sum()
+    growth, total = _growth(target, mixture, counts), target.visits(counts).sum()
     stale = (growth.max() > 1) | (growth.sum() > 1 + np.sqrt(len(growth))) | _search_due(mixture, total)
     if mixture.remembered is None:
         return stale
@@ -56,6 +56,32 @@ def is_stale(target: Target, mixture: Mixture, counts: Array) -> Array:
     # m / sqrt(n) standard deviations.
     new = total - mixture.remembered * target.visits(mixture.counts).sum()
     return stale | (4 * new**2 > total)
+
+
+def _growth(target: Target, mixture: Mixture, counts: Array) -> Array:
+    """[D]: the share by which the counts since the last refit may have raised the precision along each axis."""
+    return jnp.sum(mixture.leverage * (target.visits(counts) - target.visits(mixture.counts)), axis=(1, 2))
+
+
+def surprise(target: Target, mixture: Mixture, counts: Array, estimated: Array) -> Array:
+    """How many standard deviations the counts since the last refit have moved the posterior, beyond chance.
+
+    It is infinite if they have moved the mass to another mode; `estimated` are the modes' `shares`. It depends on the
+    data alone. A rule that looked at the chain's position would bias the draws.
+    """
+    mode = mode_at(mixture, estimated.argmax())
+    new = counts - mixture.counts * (1.0 if mixture.remembered is None else mixture.remembered)
+    pull = jax.grad(target.log_likelihood)(mode.centre, mode.discrete, new)
+    # If the new counts are like the old, the variance of this slope is the growth of the precision.
+    slope = jnp.sum(pull[:, None] * mode.scale, axis=0)
+    beyond = jnp.max(slope**2 - 16 * jnp.abs(_growth(target, mixture, counts)), initial=0.0)
+    overtaken = ~(estimated[0] > fitted_shares(mixture)[0] / 50)
+    return jnp.where(overtaken | ~jnp.isfinite(slope).all(), jnp.inf, jnp.sqrt(beyond))
+
+
+def searching_anew(mixture: Mixture, surprise: Array) -> Mixture:
+    """After a great surprise the old modes say little of where the mass is, so the next refit searches widely."""
+    return mixture._replace(searched_at=jnp.where(surprise > FAR, -1.0, mixture.searched_at))
 
 
 def aged(mixture: Mixture, kept: Any) -> Mixture:
@@ -187,6 +213,11 @@ def shares(target: Target, mixture: Mixture, counts: Array) -> Array:
     """[M]: each mode's estimated share of the posterior, corrected for the counts since the last refit."""
     energy = mixture.modes.energy + _centre_potentials(target, mixture, counts) - mixture.centre_potentials
     return jax.nn.softmax(-jnp.minimum(energy, jnp.where(jnp.isfinite(mixture.modes.energy), 1e300, jnp.inf)))
+
+
+def fitted_shares(mixture: Mixture) -> Array:
+    """[M]: the shares at the last refit."""
+    return jax.nn.softmax(-mixture.modes.energy)
 
 
 def log_weights(mixture: Mixture, estimated: Array) -> Array:

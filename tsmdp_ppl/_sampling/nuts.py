@@ -66,8 +66,8 @@ def has_mass(chain: Chain) -> Array:
 def advance(target: Target, chain: Chain, counts: Array, key: Array, sweeps: int | Array) -> Chain:
     """Move the chain to a draw from the posterior given `counts[S, A, K]`.
 
-    It is retuned first if the posterior may have narrowed. If it then cannot move, it is retuned with a
-    long warm-up and tried again.
+    It is retuned first if the posterior may have narrowed, or has moved. If it then cannot move, it is retuned
+    with a long warm-up and tried again.
     """
     target, counts, key = target.given(counts), counts.astype(float), light(key)
 
@@ -75,11 +75,15 @@ def advance(target: Target, chain: Chain, counts: Array, key: Array, sweeps: int
         chain, repairs, _ = carry
         refit_key, sweep_key = jax.random.split(jax.random.fold_in(key, repairs))
         flooded = target.visits(counts).sum() > 4 * target.visits(chain.mixture.counts).sum() + 32
-        unsettled = (repairs > 0) | flooded | (chain.mixture.size == 0)
-        stale = unsettled | mixtures.is_stale(target, chain.mixture, counts)
+        shares = mixtures.shares(target, chain.mixture, counts)
+        surprise = mixtures.surprise(target, chain.mixture, counts, shares)
+        unsettled = (repairs > 0) | flooded | (chain.mixture.size == 0) | (surprise > mixtures.FAR)
+        stale = unsettled | (surprise > mixtures.NEAR) | mixtures.is_stale(target, chain.mixture, counts)
+        chain = chain._replace(mixture=mixtures.searching_anew(chain.mixture, surprise))
         chain = when(stale, lambda chain: _retune(target, chain, counts, refit_key), chain)
+        shares = jnp.where(stale, mixtures.fitted_shares(chain.mixture), shares)
         warmup = jnp.where(unsettled, _LONG_WARMUP, jnp.where(stale, _SHORT_WARMUP, 0))
-        chain, acceptance = _run(target, chain, counts, sweep_key, warmup, sweeps)
+        chain, acceptance = _run(target, chain, counts, shares, sweep_key, warmup, sweeps)
         return chain, repairs + 1, ~(acceptance > _STUCK_ACCEPTANCE)
 
     def unfinished(carry: tuple[Chain, Array, Array]) -> Array:
@@ -97,9 +101,11 @@ def draw_many(
     counts, (refit_key, sweep_key) = counts.astype(float), jax.random.split(light(key))
     target = target.given(counts)
     chain = lax.cond(warmup > 0, lambda: _retune(target, chain, counts, refit_key), lambda: chain)
+    shares = mixtures.shares(target, chain.mixture, counts)
 
     def draw(chain: Chain, index: Array) -> tuple[Chain, tuple[Point, Report]]:
-        chain, _ = _run(target, chain, counts, jax.random.fold_in(sweep_key, index), warmup * (index == 0), 1)
+        key = jax.random.fold_in(sweep_key, index)
+        chain, _ = _run(target, chain, counts, shares, key, warmup * (index == 0), 1)
         return chain, (chain.point, chain.last)
 
     return lax.scan(draw, chain, jnp.arange(draws))
@@ -123,10 +129,9 @@ def _retune(target: Target, chain: Chain, counts: Array, key: Array) -> Chain:
 
 
 def _run(
-    target: Target, chain: Chain, counts: Array, key: Array, warmup: Array, sweeps: int | Array
+    target: Target, chain: Chain, counts: Array, shares: Array, key: Array, warmup: Array, sweeps: int | Array
 ) -> tuple[Chain, Array]:
     """Adapt the step size for `warmup` sweeps, then hold it. Also gives the mean acceptance after warm-up."""
-    shares = mixtures.shares(target, chain.mixture, counts)
     weights = mixtures.log_weights(chain.mixture, shares)
     mixture, before = chain.mixture, chain.health.acceptance
 

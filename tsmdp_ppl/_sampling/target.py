@@ -70,18 +70,24 @@ class Target:
         """Minus the log posterior density, up to a constant; infinite where there is no mass."""
         member = self.member(Point(free, discrete))
         padding = 0.5 * jnp.sum(free[self._program.free_size :] ** 2)
-        value = padding - member.log_prior
-        if self._visited is not None:
-            point = Point(free[: self._program.free_size], discrete)
-            value -= restricted_log_likelihood(self._family, point, counts, self._visited)
-        else:
-            value -= self._log_likelihood(member.probs, counts[..., : self._slots])
-            if member.row_law is not None:
-                value -= row_log_likelihood(member.row_law, counts[..., self._slots :]).sum()
+        value = padding - member.log_prior - self._of_member(member, Point(free, discrete), counts)
         supported = in_support(member) if len(discrete) else True
         return jnp.where(jnp.isfinite(value) & supported, value, jnp.inf)
 
-    def _log_likelihood(self, probs: Array, counts: Array) -> Array:
+    def log_likelihood(self, free: Array, discrete: Array, counts: Array) -> Array:
+        point = Point(free, discrete)
+        return self._of_member(self.member(point), point, counts)
+
+    def _of_member(self, member: Member, point: Point, counts: Array) -> Array:
+        if self._visited is not None:
+            point = point._replace(free=point.free[: self._program.free_size])
+            return restricted_log_likelihood(self._family, point, counts, self._visited)
+        value = self._of_transitions(member.probs, counts[..., : self._slots])
+        if member.row_law is None:
+            return value
+        return value + row_log_likelihood(member.row_law, counts[..., self._slots :]).sum()
+
+    def _of_transitions(self, probs: Array, counts: Array) -> Array:
         if probs.size > _SMALL_KERNEL:
             return visited_log_likelihood(self._layout, probs, counts)
         return log_likelihood(successor_probs(self._layout, probs), counts)
