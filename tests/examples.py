@@ -1,5 +1,7 @@
 """Small models whose posteriors are known."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -136,3 +138,14 @@ def centre(J=None, T=None):
         ], -2 * staff - 3 * waiting
 
     tp.jumps(events, states={"waiting": 7}, actions={"staff": [1, 2, 3]}, obs=J, times=T)
+
+
+@dataclasses.dataclass(frozen=True)
+class Stubborn(tp.Learner):
+    action: int = 0
+
+    def start(self):
+        return ()
+
+    def begin_epoch(self, state, history, key):
+        return state, jnp.full(self.mdp.num_states, self.action)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from examples import drive, listed_family, machine
+from examples import Stubborn, drive, listed_family, machine
 from scipy import stats
 from scipy.optimize import linprog
 from statistics_checks import assert_mean
@@ -54,17 +54,6 @@ def test_tsde_also_ends_when_a_count_more_than_doubles(grid):
     assert agent.epoch == 5
     agent.observe(1, 1, 1)
     assert agent.epoch == 6
-
-
-@dataclasses.dataclass(frozen=True)
-class Stubborn(tp.Learner):
-    action: int = 0
-
-    def start(self):
-        return ()
-
-    def begin_epoch(self, state, history, key):
-        return state, jnp.full(self.mdp.num_states, self.action)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 import xarray as xr
+from examples import Stubborn
 from scipy import stats
 from statistics_checks import assert_mean, assert_uniform
 
@@ -32,17 +33,6 @@ def flat():
     return machine(1, 1).on_grid(wear=GRID)
 
 
-@dataclasses.dataclass(frozen=True)
-class Always(tp.Learner):
-    action: int = 0
-
-    def start(self):
-        return ()
-
-    def begin_epoch(self, state, history, key):
-        return state, jnp.full(self.mdp.num_states, self.action)
-
-
 def test_priors_are_compared_on_the_same_truths_from_a_third(flat):
     world, wrong = machine(2, 8), machine(60, 2).on_grid(wear=GRID)
     runs = {
@@ -64,7 +54,7 @@ def test_regret_is_against_the_current_truth(batch):
     """Action 0 is the best in the first member, where it pays 1, and loses 2 a step in the second."""
     mdp = examples.listed_family(np.ones((2, 1, 2, 1)), [[[1.0, 0.0]], [[3.0, 5.0]]])
     truth = {0: mdp.at(which=0), 1500: mdp.at(which=1), 1501: mdp.at(which=0), 2048: mdp.at(which=1)}
-    runs = tp.simulate(Always(mdp, epochs=10**6), truth, horizon=3000, seeds=4, batch=batch)
+    runs = tp.simulate(Stubborn(mdp, epochs=10**6), truth, horizon=3000, seeds=4, batch=batch)
     wrong = (runs.time > 1500) + np.maximum(runs.time - 2048, 0)
     for name, each in {
         "regret": 2,
@@ -98,7 +88,7 @@ def test_a_run_is_the_same_until_the_change_and_follows_the_new_truth_after_it(f
 def test_a_later_truth_holds_in_states_that_only_an_earlier_one_reaches():
     away, back = [[[0, 1, 0]], [[0.5, 0.5, 0]], [[1, 0, 0]]], [[[0.5, 0, 0.5]], [[0, 0, 1]], [[1, 0, 0]]]
     mdp = examples.listed_family([away, back], 0.0)
-    run = tp.replay(Always(mdp), {0: mdp.at(which=0), 1: mdp.at(which=1)}, horizon=3)
+    run = tp.replay(Stubborn(mdp), {0: mdp.at(which=0), 1: mdp.at(which=1)}, horizon=3)
     assert run.steps["next_state"].tolist() == [1, 2, 0]
 
 
