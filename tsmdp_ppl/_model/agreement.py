@@ -64,7 +64,8 @@ def require_agreement(program: Program, layout: Layout, draws: dict[str, np.ndar
         )
         raise TSMDPError(
             f"the model has two readings: at {describe({site: draws[site][at] for site in draws})}, {what}. "
-            "J, R and T may be used only as obs=J, obs=R and times=T. "
+            "J, R and T may be used only as obs=J, obs=R and times=T, and the model may draw no random numbers "
+            "but by numpyro.sample. "
             "A bounded latent site may not be inside handlers.scale, "
             "handlers.mask or block(expose=...), where NumPyro also scales or hides its Jacobian: use "
             "numpyro.factor, or the distribution's own .mask"

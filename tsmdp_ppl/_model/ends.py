@@ -10,6 +10,8 @@ import numpy as np
 from tsmdp_ppl._model.criteria import Discounted, Episodes
 from tsmdp_ppl._model.layout import ROW_TOLERANCE, Layout
 from tsmdp_ppl._model.steps.calling import UsersFunction, scalar
+from tsmdp_ppl._model.steps.indexing import misreads
+from tsmdp_ppl._model.steps.rehearsal import rehearse
 from tsmdp_ppl._model.variables import Variable, Variables
 from tsmdp_ppl._util.checks import first, float_array, read_only, require_memory
 from tsmdp_ppl._util.errors import TSMDPError
@@ -68,10 +70,16 @@ def _terminal_states(layout: Layout, terminal: Any) -> np.ndarray:
     if callable(terminal):
         states = layout.state_variables or Variables((Variable("state", range(size)),))
         function = UsersFunction("terminal", terminal, states.members)
-        marks = jax.vmap(lambda at: scalar("the result of terminal", function(at)))(
-            states.numbers(np.arange(size))
-        )
-        return np.flatnonzero(marks)
+
+        def is_terminal(values: dict[str, Any]) -> Any:
+            return scalar("the result of terminal", function(values))
+
+        def over_states(read: Any) -> Any:
+            return jax.vmap(read)(states.numbers(np.arange(size)))
+
+        if rehearse(function):
+            misreads(over_states, is_terminal).refuse("terminal", layout.state_label)
+        return np.flatnonzero(over_states(is_terminal))
     terminal = list(terminal) if isinstance(terminal, set | frozenset) else terminal
     items = np.array([] if isinstance(terminal, Mapping) else terminal, dtype=object)
     if items.size and all(isinstance(item, bool | np.bool_) for item in items.flat):

@@ -37,10 +37,11 @@ from tsmdp_ppl._model.sites import (
     support_text,
 )
 from tsmdp_ppl._model.steps.constants import remembering
-from tsmdp_ppl._model.steps.sites import rows_of
+from tsmdp_ppl._model.steps.indexing import Misreads, misreads
+from tsmdp_ppl._model.steps.sites import rows_of, signature_of
 from tsmdp_ppl._util.compiler import Compiled
 from tsmdp_ppl._util.errors import TSMDPError
-from tsmdp_ppl._util.precision import seed_key
+from tsmdp_ppl._util.precision import seed_key, to_numpy
 
 Values = dict[str, Array]
 _HANDLER_STACK = threading.RLock()
@@ -187,12 +188,27 @@ class Program:
     def raise_own_error(self, values: Values, where: str) -> None:
         """A step model that is run on plain numbers can say what is wrong with it, in the user's terms."""
         if self.rows:
-            given = {site.name: site.as_substituted(jnp.asarray(values[site.name])) for site in self.sites}
             try:
                 with tracing(), numpyro.validation_enabled(False):
-                    handlers.substitute(self._without_data, given)()
+                    self._trace_given(values)
             except TSMDPError as error:
                 raise TSMDPError(f"{where.strip()}{', ' * bool(where)}{error}") from None
+
+    def require_indices_in_range(self, values: Values) -> None:
+        """A step model may not depend on an entry beyond the end of an array."""
+        if not (self._indexes and (rows := self.rows)):
+            return
+
+        def look(values: Values) -> Misreads:
+            with tracing():
+                return misreads(rows.map, signature_of(self._trace_given(values)["J"]))
+
+        role = "the events function" if self.timed else "the step"
+        to_numpy(Compiled(look, brief=self.is_small)(values)).refuse(role, rows.label, rows.allowed)
+
+    def _trace_given(self, values: Values) -> Trace:
+        given = {site.name: site.as_substituted(jnp.asarray(values[site.name])) for site in self.sites}
+        return handlers.trace(handlers.substitute(self._without_data, given)).get_trace()
 
     def _call(self, counts: Any, **data: Any) -> None:
         extra = {name: value for name, value in data.items() if name in self._keywords and value is not None}
@@ -229,6 +245,7 @@ class Program:
             trace = self._trace_prior(key)
         self.shape: tuple[int, ...] = checked_shape(trace)
         self.timed, self.rows = is_timed(trace), rows_of(trace["J"])
+        self._indexes = signature_of(trace["J"]) is not None
         self._successors = trace["J"]["fn"].next_states if self.rows else None
         if not self._trace_prior(key, jnp.zeros(self.shape, dtype=int))["J"]["is_observed"]:
             raise TSMDPError('the site "J" must observe the model\'s argument: add obs=J to it')

@@ -1,7 +1,7 @@
 """Calling a user's function of the variables, and naming the usual mistakes in it."""
 
-import dis
 import inspect
+import re
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -24,6 +24,13 @@ _REMEDIES = {
         "use jax.numpy, as in jnp.array(table)[index]"
     ),
 }
+# For a plain TypeError, by what its message says.
+_TYPE_REMEDIES = {
+    "unhashable.*Tracer": (
+        "looks a variable or a noise up in a dict or a set; use a table, as in jnp.array(table)[index]"
+    ),
+    "<class 'str'>": "gives a string to jax.numpy; use the string's index in the variable's list",
+}
 
 
 class UsersFunction:
@@ -41,44 +48,24 @@ class UsersFunction:
                 raise unknown(f"variable among the arguments of {role}:", one.name, names)
         takes_all = any(one.kind is one.VAR_KEYWORD for one in parameters)
         self._taken = names if takes_all else [one.name for one in parameters if one.name in names]
-        self._role, self._function = role, function
-        self._refuse_compared_strings([variable for variable in variables if variable.is_text])
+        self.role, self.wrapped, self.variables = role, function, variables
 
     def __call__(self, values: Mapping[str, Array]) -> Any:
         try:
-            return self._function(**{name: values[name] for name in self._taken})
+            return self.wrapped(**{name: values[name] for name in self._taken})
         except Exception as error:
             for kinds, remedy in _REMEDIES.items():
                 if isinstance(error, kinds):  # type: ignore[arg-type]
-                    raise TSMDPError(f"{self._role} {remedy}{self._line(error)}") from None
+                    raise TSMDPError(f"{self.role} {remedy}{self._line(error)}") from None
+            for pattern, remedy in _TYPE_REMEDIES.items():
+                if isinstance(error, TypeError) and re.search(pattern, str(error)):
+                    raise TSMDPError(f"{self.role} {remedy}{self._line(error)}") from None
             raise
 
     def _line(self, error: Exception) -> str:
-        file = getattr(getattr(self._function, "__code__", None), "co_filename", None)
+        file = getattr(getattr(self.wrapped, "__code__", None), "co_filename", None)
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
         return f" (line {frames[-1].lineno}{': ' * bool(frames[-1].line)}{frames[-1].line})" if frames else ""
-
-    def _refuse_compared_strings(self, variables: list[Variable]) -> None:
-        """JAX answers `mode == "broken"` with a plain False, so only the code itself shows the mistake."""
-        pending = [getattr(getattr(self._function, "func", self._function), "__code__", None)]
-        while variables and pending and (code := pending.pop()):
-            pending += filter(inspect.iscode, code.co_consts)
-            steps = list(dis.get_instructions(code))
-            for *operands, operation in zip(steps, steps[1:], steps[2:], strict=False):
-                texts = [
-                    one.argval
-                    for one in operands
-                    if one.opname == "LOAD_CONST" and isinstance(one.argval, str)
-                ]
-                loaded = [one.argval for one in operands if one.opname != "LOAD_CONST"]
-                # Python 3.13 may load two names at once.
-                names = [name[-1] if isinstance(name, tuple) else name for name in loaded]
-                for variable in variables if operation.opname == "COMPARE_OP" and texts else ():
-                    if variable.name in names:
-                        raise TSMDPError(
-                            f"{self._role} compares {variable.name!r} with the string {texts[0]!r}, but it is given "
-                            f"the index of its value in the list ({variable}); compare it with that number"
-                        )
 
 
 def scalar(what: str, value: Any) -> Array:

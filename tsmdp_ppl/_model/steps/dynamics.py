@@ -16,7 +16,9 @@ from tsmdp_ppl._model.layout import ROW_TOLERANCE
 from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._model.steps.calling import UsersFunction, following, scalar
 from tsmdp_ppl._model.steps.constants import remembered
+from tsmdp_ppl._model.steps.indexing import signature
 from tsmdp_ppl._model.steps.noise import Noise, Outcome
+from tsmdp_ppl._model.steps.rehearsal import rehearse
 from tsmdp_ppl._model.steps.rows import UNUSED, Rows, Slots, Values, make_rows, require_room
 from tsmdp_ppl._model.steps.sites import emit
 from tsmdp_ppl._util.checks import first
@@ -50,6 +52,7 @@ def dynamics(
     """
     rows = remembered(lambda: make_rows(states, actions, allowed))
     stepper = _Stepper(rows, UsersFunction("the step", step, rows.variables))
+    indexes = remembered(lambda: rehearse(stepper.step))
     sizes = remembered(stepper.sizes)
     slots = remembered(lambda: Slots(rows, stepper.successors(sizes)))
     factors, payoffs = rows.map(stepper.each_outcome(sizes, functools.partial(_weighed, sizes)))
@@ -57,7 +60,8 @@ def dynamics(
     rewards = jnp.sum(chances * jnp.where(jnp.isfinite(payoffs) | (chances > 0), payoffs, 0.0), axis=-1)
     if not is_traced(chances):
         stepper.check(sizes, slots, factors, chances)
-    emit(slots, slots.merged(chances), rewards, ~slots.leaks(chances).any(axis=-1), obs)
+    sound, row_signature = ~slots.leaks(chances).any(axis=-1), functools.partial(stepper.signature, sizes)
+    emit(slots, slots.merged(chances), rewards, sound, obs, row_signature if indexes else None)
     return rewards
 
 
@@ -110,6 +114,13 @@ class _Stepper:
         """A function of the variables that gives [O, ...]: what `read` finds in each outcome."""
         offsets = _offsets(sizes, np.arange(count := _count(sizes)))
         return lambda values: jax.vmap(lambda at: read(self.take(values, at)), axis_size=count)(offsets)
+
+    def signature(self, sizes: _Sizes, values: Values) -> Array:
+        def read(taken: _Taken) -> Any:
+            return _weighed(sizes, taken), self.rows.successor(taken.following)
+
+        (factors, payoffs), successors = self.each_outcome(sizes, read)(values)
+        return signature(math.prod(factors, start=jnp.ones(payoffs.shape)), successors, payoffs)
 
     def _sites(self) -> list[tuple[str, tuple[int, ...], Any]]:
         """Each one's name and shape, and its `widest` unless that has to be worked out."""

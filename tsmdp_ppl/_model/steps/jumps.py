@@ -13,7 +13,9 @@ from numpy.typing import ArrayLike
 from tsmdp_ppl._model.holding import HoldingTimes
 from tsmdp_ppl._model.steps.calling import UsersFunction, following, scalar
 from tsmdp_ppl._model.steps.constants import remembered
+from tsmdp_ppl._model.steps.indexing import signature
 from tsmdp_ppl._model.steps.noise import Outcome
+from tsmdp_ppl._model.steps.rehearsal import rehearse
 from tsmdp_ppl._model.steps.rows import Rows, Slots, Values, make_rows, require_room
 from tsmdp_ppl._model.steps.sites import emit
 from tsmdp_ppl._util.checks import first
@@ -51,6 +53,11 @@ def jumps(
     def listed(values: Values) -> _Events:
         return _read(rows, function, values)
 
+    def row_signature(values: Values) -> Array:
+        found = listed(values)
+        return signature(found.rates, rows.successor(found.following), found.lumps) + jnp.arcsinh(found.flow)
+
+    indexes = remembered(lambda: rehearse(function))
     slots = remembered(lambda: _slots(rows, listed))
     found = rows.map(listed)
     rates, scale = jnp.where(found.rates > 0, found.rates, 0.0), abs(found.rates).sum(axis=-1, keepdims=True)
@@ -62,9 +69,8 @@ def jumps(
         _check(rows, found, np.asarray(negative), np.asarray(leaks), np.asarray(totals))
     lumps = jnp.where(jnp.isfinite(found.lumps) | (rates > 0), found.lumps, 0.0)
     probs = merged / jnp.where(totals > 0, totals, 1.0)[..., None]
-    counts = emit(
-        slots, probs, found.flow + (rates * lumps).sum(axis=-1), ~(negative | leaks).any(axis=-1), obs
-    )
+    rewards, sound = found.flow + (rates * lumps).sum(axis=-1), ~(negative | leaks).any(axis=-1)
+    counts = emit(slots, probs, rewards, sound, obs, row_signature if indexes else None)
     numpyro.sample("T", HoldingTimes(totals, jnp.asarray(counts).sum(axis=-1)), obs=times)
 
 

@@ -12,6 +12,8 @@ from jax import Array
 from tsmdp_ppl._model.layout import checked_mask, named_row
 from tsmdp_ppl._model.steps.calling import UsersFunction, scalar
 from tsmdp_ppl._model.steps.constants import constant
+from tsmdp_ppl._model.steps.indexing import misreads
+from tsmdp_ppl._model.steps.rehearsal import rehearse
 from tsmdp_ppl._model.variables import Variable, Variables, make_variables
 from tsmdp_ppl._util.checks import first, require_memory
 from tsmdp_ppl._util.errors import TSMDPError
@@ -90,9 +92,16 @@ def make_rows(states: Any, actions: Any, allowed: Any) -> Rows:
     if callable(allowed):
         function = UsersFunction("allowed", allowed, rows.variables)
         remedy = "what may be done must follow from the state"
-        allowed = rows.constant(
-            lambda at: scalar("the result of allowed", function(at)), 1, "allowed", remedy
-        )
+
+        def is_allowed(values: Values) -> Array:
+            return scalar("the result of allowed", function(values))
+
+        if rehearse(function):
+            found = constant(
+                lambda: misreads(rows.map, is_allowed), brief=True, what="allowed", remedy=remedy
+            )
+            found.refuse("allowed", rows.label)
+        allowed = rows.constant(is_allowed, 1, "allowed", remedy)
     mask = checked_mask(allowed, rows.allowed.shape)
     if (stuck := ~mask.any(axis=1)).any():
         raise TSMDPError(
