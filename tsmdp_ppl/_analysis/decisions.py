@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import csgraph
 
@@ -74,7 +75,7 @@ class Decisions:
                 warn(concern)
         if given is None:
             return layout.start_weights
-        weights = float_array("weights", given)
+        weights = float_array("weights", layout.states.in_order("weights", given, 0))
         if weights.shape != layout.shape[:1]:
             raise TSMDPError(f"weights must have shape [S] = {layout.shape[:1]}, not {weights.shape}")
         if not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
@@ -166,6 +167,10 @@ def require_verified(
 
 def checked_policy(layout: Layout, policy: Any) -> np.ndarray:
     """A user's policy: the indices of its actions or, if it is stochastic, their chances `[S, A]` as floats."""
+    if isinstance(policy, pd.DataFrame) and not layout.actions.are_columns_of(policy):
+        policy = np.asarray(
+            policy if policy.shape == layout.policy_shape else layout.in_order("policy", policy, 0)
+        )
     table = np.asarray(policy) if isinstance(policy, list | tuple) and np.ndim(policy[:1]) == 2 else policy
     # A policy by stage can have the same shape, but it holds whole numbers.
     kinds = "f" if layout.policy_shape == layout.allowed.shape else "biuf"

@@ -103,7 +103,7 @@ def recommend(decisions: Decisions, given: Any) -> Recommendation:
             decisions.draws.picks
         ]
 
-    masses, states = np.bincount(decisions.groups, weights), layout.state_frame()
+    masses, states = np.bincount(decisions.groups, weights), layout.states.frame()
     members = {group: decisions.groups == group for group in np.flatnonzero(masses)}
     groups = pd.DataFrame(
         [

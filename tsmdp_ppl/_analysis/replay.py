@@ -138,7 +138,7 @@ def replay(
     require_learner("replay", learner)
     family, horizon = family_of(learner.mdp), whole_number("horizon", horizon, low=1, high=MAX_HORIZON)
     seed, scenario = whole_number("seed", seed), make_scenario(learner, truth, horizon, delay)
-    columns = 2 * family.layout.state_frame().shape[1] + family.layout.action_frame().shape[1]
+    columns = 2 * family.layout.states.frame().shape[1] + family.layout.actions.frame().shape[1]
     require_memory(horizon * (24 + 2 * columns), f"replaying {horizon:,} steps", "use a shorter horizon")
     truths, times, notes = scenario.truths(seed), checkpoints(horizon), EpochNotes()
     job = Job(seed, environments_of(family, truths)(seed))
@@ -184,10 +184,10 @@ def replay(
 
 
 def _steps_frame(layout: Layout, trajectory: Trajectory, epochs: np.ndarray) -> pd.DataFrame:
-    states = layout.state_frame()
+    states = layout.states.frame()
     parts = [
         states.iloc[trajectory.state],
-        layout.action_frame().iloc[trajectory.action],
+        layout.actions.frame().iloc[trajectory.action],
         states.iloc[trajectory.next_state].add_prefix("next_"),
     ]
     frame = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)

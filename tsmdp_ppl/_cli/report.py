@@ -95,7 +95,7 @@ def _summary(found: Findings, unit: str) -> list[str]:
 def _policy(found: Findings, layout: Layout) -> list[str]:
     states, stage = layout.shape[0], (0,) * bool(layout.length)
     policy, (_, sureness, hardly) = found.advice.policy[stage], certainty(found.advice)
-    visits, actions = found.log.counts.sum(axis=-1), layout.action_frame()
+    visits, actions = found.log.counts.sum(axis=-1), layout.actions.frame()
     names = actions.astype(str).agg(", ".join, axis=1).to_numpy()
     usual = [
         f"{names[row.argmax()]} ({row.max() / row.sum():.0%})" if row.any() else "never seen"
@@ -110,7 +110,7 @@ def _policy(found: Findings, layout: Layout) -> list[str]:
         ],
         "Most usual in the log": usual,
     }
-    table = pd.concat([layout.state_frame(), pd.DataFrame(facts)], axis=1)[~layout.terminal]
+    table = pd.concat([layout.states.frame(), pd.DataFrame(facts)], axis=1)[~layout.terminal]
     notes = [f"This is the first of an episode's {layout.length} stages."] if layout.length else []
     if not visits.any(axis=1)[~layout.terminal].all():
         notes.append("No saving is claimed in the states that were never seen.")

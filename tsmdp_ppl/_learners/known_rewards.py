@@ -12,7 +12,7 @@ from tsmdp_ppl._learners.base import Learner
 from tsmdp_ppl._model.batch import map_members
 from tsmdp_ppl._model.data import History
 from tsmdp_ppl._model.family import Family
-from tsmdp_ppl._model.mdp import require_average
+from tsmdp_ppl._model.mdp import layout_of, require_average
 from tsmdp_ppl._model.probe import PRIOR_PROBES, tables
 from tsmdp_ppl._model.program import Member
 from tsmdp_ppl._model.support import conceivable, possible
@@ -58,7 +58,7 @@ class KnownRewards(Learner):
             if self.rewards != "truth":
                 raise TSMDPError(f'rewards must be a table [S, A] or "truth", not {self.rewards!r}')
         elif self.rewards is not None:
-            table = float_array("rewards", self.rewards)
+            table = float_array("rewards", layout_of(self.mdp).in_order("rewards", self.rewards))
             if table.shape != self.mdp.allowed.shape or not np.isfinite(table[self.mdp.allowed]).all():
                 raise TSMDPError(f"rewards must be finite, with shape [S, A] = {self.mdp.allowed.shape}")
             # As tuples, so that the learner stays immutable and its options can be recorded.

@@ -83,9 +83,9 @@ def tally(family: Family, states: ArrayLike, actions: ArrayLike, next_states: Ar
     """The counts J of these transitions, which are three equally long lists of indices or names."""
     layout = family.layout
     columns = [
-        np.atleast_1d(layout.state_indices("states", states)),
-        np.atleast_1d(layout.action_indices("actions", actions)),
-        np.atleast_1d(layout.state_indices("next_states", next_states)),
+        np.atleast_1d(layout.states.indices("states", states)),
+        np.atleast_1d(layout.actions.indices("actions", actions)),
+        np.atleast_1d(layout.states.indices("next_states", next_states)),
     ]
     if len({column.shape for column in columns}) > 1:
         shapes = ", ".join(str(column.shape) for column in columns)

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
 from tsmdp_ppl._model.criteria import Discounted, Episodes
 from tsmdp_ppl._model.layout import ROW_TOLERANCE, Layout
@@ -51,7 +52,7 @@ def with_ends(layout: Layout, criterion: Any, start_probs: Any) -> Layout:
 
 
 def _with_start(layout: Layout, start_probs: Any) -> Layout:
-    probs = float_array("start_probs", start_probs)
+    probs = float_array("start_probs", layout.states.in_order("start_probs", start_probs, 0))
     if probs.shape != layout.shape[:1]:
         raise TSMDPError(f"start_probs must have shape [S] = {layout.shape[:1]}, not {probs.shape}")
     if not ((probs >= 0).all() and abs(probs.sum() - 1) <= ROW_TOLERANCE):
@@ -81,12 +82,14 @@ def _terminal_states(layout: Layout, terminal: Any) -> np.ndarray:
             misreads(over_states, is_terminal).refuse("terminal", layout.state_label)
         return np.flatnonzero(over_states(is_terminal))
     terminal = list(terminal) if isinstance(terminal, set | frozenset) else terminal
+    if isinstance(terminal, pd.Series) and terminal.dtype.kind == "b":
+        terminal = layout.states.in_order("terminal", terminal)
     items = np.array([] if isinstance(terminal, Mapping) else terminal, dtype=object)
     if items.size and all(isinstance(item, bool | np.bool_) for item in items.flat):
         if items.shape != (size,):
             raise TSMDPError(f"a mask of terminal states must have shape [S] = ({size},), not {items.shape}")
         return np.flatnonzero(items)
-    listed = layout.state_indices("terminal", terminal).ravel()
+    listed = layout.states.indices("terminal", terminal).ravel()
     if len(listed) == size > 2 and listed.max() <= 1:
         raise TSMDPError("terminal= could be a list of states or a mask; give a mask as True and False")
     return np.unique(listed)

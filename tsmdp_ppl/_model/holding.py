@@ -62,7 +62,7 @@ def checked_times(layout: Layout, visits: np.ndarray, times: Any) -> np.ndarray 
             f"this model is in continuous time, so give times= too: the time spent in each state and action, "
             f"with shape {visits.shape}. tp.Log reads both from a log"
         )
-    table = float_array("times", times)
+    table = float_array("times", layout.in_order("times", times, 0))
     if table.shape != visits.shape:
         raise TSMDPError(f"times must have shape [S, A] = {visits.shape}, not {table.shape}")
     for bad, fault in [

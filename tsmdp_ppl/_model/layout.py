@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ import pandas as pd
 from scipy.sparse import csgraph, csr_array
 
 from tsmdp_ppl._model.criteria import Criterion, Episodes
+from tsmdp_ppl._model.labels import Labels, in_order
 from tsmdp_ppl._model.variables import Variables
 from tsmdp_ppl._util.checks import first, float_array, index_array, read_only, require_memory, whole_number
-from tsmdp_ppl._util.errors import TSMDPError, unknown
+from tsmdp_ppl._util.errors import TSMDPError
 
 # Wide enough for constants that were rounded to float32 before they reached us.
 ROW_TOLERANCE = 1e-6
@@ -123,8 +124,16 @@ class Layout:
         state, action, slot = first(slots)
         return state, action, int(self.next_states[state, action, slot])
 
+    @property
+    def states(self) -> Labels:
+        return Labels("state", self.shape[0], self.state_names, self.state_variables)
+
+    @property
+    def actions(self) -> Labels:
+        return Labels("action", self.shape[1], self.action_names, self.action_variables)
+
     def state_label(self, state: int) -> str:
-        return _label("state", state, self.state_names, self.state_variables)
+        return self.states.label(state)
 
     def states_label(self, marked: np.ndarray) -> str:
         """The first few of the states that are true in `marked[S]`."""
@@ -134,7 +143,7 @@ class Layout:
         )
 
     def action_label(self, action: int) -> str:
-        return _label("action", action, self.action_names, self.action_variables)
+        return self.actions.label(action)
 
     def row_label(self, state: int, action: int) -> str:
         return f"{self.state_label(state)}, {self.action_label(action)}"
@@ -162,26 +171,17 @@ class Layout:
         more = len(runs[axis]) - 39
         return "\n".join(lines if more <= 1 else [*lines[:39], f"... and {more} more lines"])
 
-    def state_frame(self) -> pd.DataFrame:
-        return _frame("state", self.shape[0], self.state_names, self.state_variables)
-
-    def action_frame(self) -> pd.DataFrame:
-        return _frame("action", self.shape[1], self.action_names, self.action_variables)
-
-    def state_indices(self, name: str, value: Any) -> np.ndarray:
-        """States, given as indices, names or dicts of their variables, as indices."""
-        return _indices(name, value, "state", self.shape[0], self.state_names, self.state_variables)
-
-    def action_indices(self, name: str, value: Any) -> np.ndarray:
-        """Actions, given in the same ways, as indices."""
-        return _indices(name, value, "action", self.shape[1], self.action_names, self.action_variables)
+    def in_order(self, name: str, table: Any, fill: Any = None) -> Any:
+        """A user's table `[S, A]`, with its rows and columns in order if pandas labels them."""
+        return in_order(self.states, self.actions, name, table, fill)
 
     def checked_policies(self, name: str, value: Any, ndim: int) -> np.ndarray:
         """One policy [S] (`ndim` 1) or several [C, S] (`ndim` 2), all of whose actions are allowed.
 
         Where episodes have a length, one policy is [length, S].
         """
-        policies, states = self.action_indices(name, value), self.shape[0]
+        policies = self._actions_by_state(name, value) if ndim == 1 else self.actions.indices(name, value)
+        states = self.shape[0]
         staged = ndim == 1 and self.length and policies.shape in ((states,), self.policy_shape)
         if staged:
             policies = np.broadcast_to(policies, self.policy_shape)
@@ -194,6 +194,17 @@ class Layout:
             row = self.row_label(at[-1], policies[at])
             raise TSMDPError(f"{name}{list(at[:-1]) or ''} takes an action that is not allowed: {row}")
         return read_only(policies)
+
+    def _actions_by_state(self, name: str, policy: Any) -> np.ndarray:
+        """A policy may be a table like that of `to_frame`, with its rows in any order."""
+        if self.actions.are_columns_of(policy) and self.states.are_columns_of(policy):
+            if self.length and "stage" in set(policy.columns) - {*self.states.titles, *self.actions.titles}:
+                stages = [policy[policy["stage"] == stage] for stage in range(self.length)]
+                return np.stack([self._actions_by_state(name, one.drop(columns="stage")) for one in stages])
+            policy = policy.set_index(self.states.titles)
+        elif isinstance(policy, pd.DataFrame) and not self.actions.are_columns_of(policy):
+            return self.actions.indices(name, policy)
+        return self.actions.indices(name, self.states.in_order(name, policy))
 
     def check_numbers(self, probs: np.ndarray, rewards: np.ndarray, where: str = "") -> None:
         """Every allowed row is a distribution with a finite reward. Masked rows may hold anything."""
@@ -279,7 +290,7 @@ def make_layout(
         if successors is None
         else read_only(successors),
         dense=successors is None,
-        allowed=read_only(checked_mask(allowed, (states, actions)) & (rows.allowed if rows else True)),
+        allowed=rows.allowed if rows else np.ones((states, actions), dtype=bool),
         start_state=0,
         policies=None,
         state_names=rows.states.labels() if rows else _checked_names("state_names", state_names, states),
@@ -288,10 +299,12 @@ def make_layout(
         action_variables=rows and rows.actions,
         timed=timed,
     )
+    mask = checked_mask(layout.in_order("allowed", allowed), (states, actions))
+    layout = dataclasses.replace(layout, allowed=read_only(mask & layout.allowed))
     if (stuck := ~layout.allowed.any(axis=1)).any():
         raise TSMDPError(f"every action is masked in {layout.state_label(*first(stuck))}; allow at least one")
     if isinstance(start_state, str) or hasattr(start_state, "keys"):
-        start_state = layout.state_indices("start_state", start_state)
+        start_state = layout.states.indices("start_state", start_state)
     return dataclasses.replace(
         layout,
         start_state=whole_number("start_state", start_state, high=states - 1),
@@ -324,44 +337,7 @@ def _checked_names(what: str, names: Sequence[str] | None, size: int) -> tuple[s
 
 def named_row(states: Variables, actions: Variables, state: int, action: int) -> str:
     """`Layout.row_label`, before there is a layout."""
-    return f"{_label('state', state, None, states)}, {_label('action', action, None, actions)}"
-
-
-def _label(kind: str, index: int, names: tuple[str, ...] | None, variables: Variables | None) -> str:
-    if variables:
-        return f"{kind} ({variables.label(index)})"
-    return f"{kind} {index}" + (f" ({names[index]!r})" if names else "")
-
-
-def _frame(kind: str, size: int, names: tuple[str, ...] | None, variables: Variables | None) -> pd.DataFrame:
-    return variables.frame() if variables else pd.DataFrame({kind: list(names or range(size))})
-
-
-def _indices(
-    name: str, value: Any, kind: str, size: int, names: tuple[str, ...] | None, variables: Variables | None
-) -> np.ndarray:
-    if variables and variables.is_given_by(value):
-        return variables.parsed(name, value)
-    if not (hasattr(value, "dtype") and getattr(value.dtype, "kind", "O") in "biuf"):
-        # As objects, so that a list which mixes names and indices does not become all text.
-        items = np.array(value, dtype=object)
-        named = any(isinstance(item, str) for item in items.flat)
-        index_of = {text: index for index, text in enumerate(names or ())} if named else {}
-        if named and variables and len(variables.members) == 1 and variables.members[0].is_text:
-            index_of |= {text: index for index, text in enumerate(variables.members[0].levels)}
-        for at, item in np.ndenumerate(items):
-            if isinstance(item, str):
-                if item not in index_of:
-                    raise unknown(f"{kind} name", item, index_of)
-                items[at] = index_of[item]
-            elif isinstance(item, Mapping):
-                if not variables:
-                    raise TSMDPError(
-                        f"{name} is a dict, but this model has no variables; give an index or a name"
-                    )
-                items[at] = variables.parsed(name, item)[()]
-        value = items
-    return index_array(name, value, size)
+    return f"state ({states.label(state)}), action ({actions.label(action)})"
 
 
 def _runs(states: np.ndarray, actions: np.ndarray) -> np.ndarray:

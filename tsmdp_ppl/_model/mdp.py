@@ -73,12 +73,12 @@ class HasLayout:
     @property
     def states(self) -> pd.DataFrame:
         """A row for each state, in order, and a column for each of its variables."""
-        return self._layout.state_frame()
+        return self._layout.states.frame()
 
     @property
     def actions(self) -> pd.DataFrame:
         """A row for each action, in order, and a column for each of its variables."""
-        return self._layout.action_frame()
+        return self._layout.actions.frame()
 
 
 def layout_of(mdp: HasLayout) -> Layout:
@@ -144,7 +144,7 @@ class MDP(HasLayout):
                 action_names=action_names,
             )
             layout = with_ends(layout, criterion, start_probs)
-        rewards = float_array("rewards", rewards)
+        rewards = float_array("rewards", layout.in_order("rewards", rewards))
         if rewards.shape != layout.shape[:2]:
             raise TSMDPError(f"rewards must have shape [S, A] = {layout.shape[:2]}, not {rewards.shape}")
         layout.check_numbers(probs, rewards, f" at {describe(parameters)}" if parameters else "")
@@ -199,7 +199,7 @@ def _checked_noise(layout: Layout, rewards: np.ndarray, noise: Any) -> np.ndarra
                 'reward_noise must be standard deviations, or "bernoulli" with rewards from 0 to 1'
             )
         return noise
-    sd = float_array("reward_noise", 0 if noise is None else noise)
+    sd = float_array("reward_noise", 0 if noise is None else layout.in_order("reward_noise", noise))
     if sd.shape not in ((), rewards.shape) or not np.all(((sd >= 0) & (sd < np.inf)) | ~layout.allowed):
         raise TSMDPError(
             f"reward_noise must be finite and at least 0: one number, or [S, A] = {rewards.shape}"

@@ -77,7 +77,7 @@ class Solution:
 def policy_frame(layout: Layout, policy: np.ndarray, columns: dict[str, np.ndarray]) -> pd.DataFrame:
     """A row for each entry of a policy: any stage, the state's and the action's variables, and these `columns`."""
     stage, state = np.divmod(np.arange(policy.size), layout.shape[0])
-    parts = layout.state_frame().iloc[state], layout.action_frame().iloc[policy.ravel()]
+    parts = layout.states.frame().iloc[state], layout.actions.frame().iloc[policy.ravel()]
     frame = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
     if layout.terminal.any():
         columns = columns | {"terminal": layout.terminal[state]}

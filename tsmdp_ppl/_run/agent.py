@@ -318,10 +318,10 @@ class Agent:
         return finite_number("duration=, the time that was spent in the state,", duration)
 
     def _state(self, name: str, value: Any) -> int:
-        return _index(name, value, len(self._visits), self._layout.state_indices)
+        return _index(name, value, len(self._visits), self._layout.states.indices)
 
     def _action(self, value: Any) -> int:
-        return _index("action", value, self._layout.allowed.shape[1], self._layout.action_indices)
+        return _index("action", value, self._layout.allowed.shape[1], self._layout.actions.indices)
 
 
 def _index(name: str, value: Any, size: int, parse: Any) -> int:

@@ -7,8 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 
+from tsmdp_ppl._model.labels import Labels, in_order
 from tsmdp_ppl._model.layout import checked_mask, named_row
 from tsmdp_ppl._model.steps.calling import UsersFunction, scalar
 from tsmdp_ppl._model.steps.constants import constant
@@ -102,6 +104,10 @@ def make_rows(states: Any, actions: Any, allowed: Any) -> Rows:
             )
             found.refuse("allowed", rows.label)
         allowed = rows.constant(is_allowed, 1, "allowed", remedy)
+    if isinstance(allowed, pd.DataFrame):
+        by_state = Labels("state", of_state.size, of_state.labels(), of_state)
+        by_action = Labels("action", of_action.size, of_action.labels(), of_action)
+        allowed = in_order(by_state, by_action, "allowed", allowed)
     mask = checked_mask(allowed, rows.allowed.shape)
     if (stuck := ~mask.any(axis=1)).any():
         raise TSMDPError(
