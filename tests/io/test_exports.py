@@ -340,3 +340,62 @@ def test_an_error_between_two_units_names_the_column_that_tells_them_apart(last_
     with pytest.raises(tp.TSMDPError, match="if 'coach' tells the units apart"):
         tp.Log(log, models.bus_engine(), **options)
     assert tp.read_log(log, models.bus_engine(), columns={"id": "coach"}, **options).sum() == 4
+
+
+def test_an_index_of_dates_is_a_column(chain):
+    frame = pd.DataFrame({"state": [3, 2, 1]}, pd.date_range("2024", periods=3)[::-1])
+    with pytest.warns(tp.TSMDPWarning, match="'index' may be the time column"):
+        tp.Log(frame, chain, labels="names")
+    log = tp.Log(frame, chain, labels="names", columns={"time": "index"})
+    assert np.argwhere(log.counts).tolist() == [[0, 0, 1], [1, 0, 2]]
+
+
+@pytest.mark.parametrize(
+    ("change", "jump"),
+    [
+        (lambda frame: frame.dropna(), "1 to 3"),
+        (lambda frame: frame.fillna(3).iloc[[1, 0, 2, 3]], "1 to 0"),
+        (lambda frame: pd.concat([frame[:2], frame[:2]]), "1 to 0"),
+    ],
+)
+def test_an_index_shows_rows_that_were_dropped_moved_or_joined(chain, change, jump):
+    frame = change(pd.DataFrame({"state": [1, 2, None, 3]}))
+    with pytest.warns(tp.TSMDPWarning, match=f"the index goes from {jump}"):
+        tp.Log(frame, chain, labels="names")
+    assert tp.Log(frame, chain, labels="names", columns={"time": None}).counts.sum() == len(frame) - 1
+
+
+def test_an_index_that_skips_only_other_units_or_comes_with_times_is_harmless(chain):
+    frame = pd.DataFrame({"id": [7, 8, 8, 7], "state": [1, 1, 2, 3]})
+    assert tp.Log(frame, chain, labels="names").counts.sum() == 2
+    assert tp.Log(frame.assign(time=[1, 1, 2, 2])[::-1], chain, labels="names").counts.sum() == 2
+
+
+def test_a_log_is_refused_by_a_model_that_would_read_it_otherwise(chain):
+    log = tp.Log(pd.DataFrame({"state": [1, 2, 2]}), chain, labels="names")
+    with pytest.raises(tp.TSMDPError, match="read it again with this model"):
+        tp.fit(tp.ParametricMDP(anywhere, state_names=["3", "2", "1"]), log)
+
+
+def test_a_stay_without_a_jump_adds_its_time_and_no_count(log_of, centre):
+    cells = {"id": [1, 1, 1, 1, 2, 2], "time": [0, 3, 4, 54, 0, 7], "waiting": [1, 1, 0, 0, 0, 0]}
+    log = log_of(cells | {"staff": [1, 2, 1, 1, 1, None]}, centre)
+    assert (log.counts == centre.counts([1], [1], [0])).all()
+    assert log.times[:2].tolist() == [[57, 0, 0], [3, 1, 0]]
+    assert "3  a stay that ended without a jump" in str(log)
+    quiet = log_of({"time": [0, 7], "waiting": [0, 0], "staff": [1, 1]}, centre)
+    assert (quiet.counts.sum(), quiet.times.sum()) == (0, 7)
+
+
+def test_inspections_in_continuous_time_are_refused(log_of, centre):
+    with pytest.raises(tp.TSMDPError, match="jumps may have been missed"):
+        log_of({"time": [0, 1, 2], "waiting": [1, 1, 0], "staff": 1}, centre)
+    with pytest.raises(tp.TSMDPError, match="leave its next state empty"):
+        log_of({"duration": [2], "waiting": 1, "next_waiting": 1, "staff": 1}, centre)
+
+
+def test_durations_that_belong_to_the_row_above_bring_a_warning(log_of, centre):
+    cells = {"time": [0, 3, 4, 9, 11, 18], "waiting": [0, 1, 0, 1, 2, 1], "staff": 1}
+    assert log_of(cells | {"duration": [3, 1, 5, 2, 7, 1]}, centre).times[:3, 0].tolist() == [8, 4, 7]
+    with pytest.warns(tp.TSMDPWarning, match="matches the time since the row before it"):
+        log_of(cells | {"duration": [0, 180, 60, 300, 120, 420]}, centre)

@@ -245,9 +245,9 @@ def test_tsmdp_learns_admission_from_the_command_line(tmp_path, capsys):
 def test_a_log_gives_its_times_by_durations_or_by_a_clock(finite, tmp_path, capsys):
     rows = path(50)
     expected = rows.pivot_table("duration", "waiting", "staff", "sum").reindex(range(7)).fillna(0)
-    walk = pd.concat([rows, pd.DataFrame({"waiting": rows["next_waiting"].iloc[-1:]})]).drop(
-        columns="next_waiting"
-    )
+    walk = pd.concat(
+        [rows, pd.DataFrame({"waiting": rows["next_waiting"].iloc[-1:]})], ignore_index=True
+    ).drop(columns="next_waiting")
     clock = walk.assign(Time=100 + walk["duration"].cumsum().shift(fill_value=0)).drop(columns="duration")
     clock.to_csv(tmp_path / "log.csv", sep=";", decimal=",", index=False)
     for source in (rows, walk, clock, tmp_path / "log.csv"):
@@ -293,3 +293,9 @@ def test_what_cannot_be_right_is_refused(finite, grid_queue):
     ]:
         with pytest.raises(tp.TSMDPError, match=message):
             call()
+
+
+@pytest.mark.parametrize("wait", [np.timedelta64(3 * 10**9, "ns"), pd.Timedelta(3, "h")])
+def test_a_duration_with_a_unit_is_refused(centre, wait):
+    with pytest.raises(tp.TSMDPError, match="divide it by the model's unit of time"):
+        tp.Agent(tp.PSRL(centre)).observe(0, 0, 1, duration=wait)

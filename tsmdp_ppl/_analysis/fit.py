@@ -13,7 +13,7 @@ from tsmdp_ppl._analysis.decisions import Decisions, checked_policy, weighted
 from tsmdp_ppl._analysis.predictive import derived_values, observed_log_probs, row_laws, row_probs
 from tsmdp_ppl._analysis.recommendation import Recommendation
 from tsmdp_ppl._io.logs.header import option
-from tsmdp_ppl._io.logs.reader import Log
+from tsmdp_ppl._io.logs.reader import Log, require_read_for
 from tsmdp_ppl._learners.known_rewards import fixed_rewards
 from tsmdp_ppl._model.data import History, checked_history
 from tsmdp_ppl._model.family import Family
@@ -51,6 +51,7 @@ def fit(
     """
     family = family_of(mdp, "fit")
     if isinstance(J, Log):
+        require_read_for(J, family.layout)
         if times is not None:
             raise TSMDPError("a Log holds its own times, so leave out times=")
         if not family.program.reward_law:

@@ -1,6 +1,7 @@
 """Checks of plain arguments, and of sizes against the machine's memory."""
 
 import contextlib
+import datetime
 import math
 import numbers
 import os
@@ -17,6 +18,7 @@ _LIMIT_VARIABLE = "TSMDP_MEMORY_LIMIT_GIB"
 
 def whole_number(name: str, value: Any, *, low: int = 0, high: int = 2**62) -> int:
     """`value` as an int in [low, high]. 1e5 passes; 2.5 and True do not."""
+    _require_no_unit(name, value)
     if hasattr(value, "shape") and value.shape == ():
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
@@ -30,11 +32,20 @@ def whole_number(name: str, value: Any, *, low: int = 0, high: int = 2**62) -> i
 
 def finite_number(name: str, value: Any, *, positive: bool = False) -> float:
     """`value` as a float that is at least 0, or above 0."""
+    _require_no_unit(name, value)
     if not (isinstance(value, numbers.Real) and 0 <= float(value) < np.inf) or (positive and not value):
         raise TSMDPError(
             f"{name} must be a finite number, {'above' if positive else 'at least'} 0, not {value!r}"
         )
     return float(value)
+
+
+def _require_no_unit(name: str, value: Any) -> None:
+    """NumPy counts a length of time as a whole number, often of nanoseconds."""
+    if isinstance(value, np.timedelta64 | datetime.timedelta):
+        raise TSMDPError(
+            f"{name} must be a plain number, not the length of time {value}; divide it by the model's unit of time"
+        )
 
 
 def chance(name: str, value: Any) -> float:

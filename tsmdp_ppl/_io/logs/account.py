@@ -42,7 +42,7 @@ def make_account(reading: Reading, order: Order, steps: Steps, times: np.ndarray
         reading.table,
         {reason: places for reason, places in reading.left_out.items() if len(places)},
     )
-    summary = f"{steps.count.sum():,} transitions"
+    summary = f"{steps.count.sum():,} transition{'s' * int(steps.count.sum() != 1)}"
     if "id" in reading.at:
         summary += f" of {len(order.names):,} unit{'s' * (len(order.names) > 1)}"
     if times is not None:

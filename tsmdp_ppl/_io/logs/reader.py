@@ -16,6 +16,7 @@ from tsmdp_ppl._io.logs.reading import Reading
 from tsmdp_ppl._io.logs.sources import file_table, frame_table
 from tsmdp_ppl._io.logs.steps import steps_of
 from tsmdp_ppl._io.logs.unused import doubts
+from tsmdp_ppl._model.layout import Layout
 from tsmdp_ppl._parametric import ParametricMDP, family_of
 from tsmdp_ppl._util.errors import TSMDPError, unknown, warn
 
@@ -62,7 +63,7 @@ class Log:
         encoding: str | None = None,
     ) -> None:
         family = family_of(mdp, "a log")
-        layout = family.layout
+        self._layout = layout = family.layout
         header = Header(columns or {}, layout, labels)
         if gaps not in ("error", "skip"):
             raise unknown("value of gaps", gaps, ("error", "skip"))
@@ -104,6 +105,22 @@ def shares(visits: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
 def details(log: Log) -> tuple[Account, pd.DataFrame]:
     """What became of its rows and columns, and the table of `tally.units`."""
     return log._account, log._units
+
+
+def require_read_for(log: Log, layout: Layout) -> None:
+    """Counts are kept by index and slot, which mean something else in a model that is laid out otherwise."""
+    own, seen = log._layout, log.counts > 0
+    names = (own.state_names, layout.state_names), (own.action_names, layout.action_names)
+    if (
+        own.shape != layout.shape
+        or any(one and other and one != other for one, other in names)
+        or (own.next_states[seen] != layout.next_states[seen]).any()
+        or (own.terminal != layout.terminal).any()
+    ):
+        raise TSMDPError(
+            "the log was read for a model with other states, actions, successors or terminal states; read it again "
+            "with this model"
+        )
 
 
 def read_log(

@@ -28,6 +28,8 @@ _BYTES_HELD = 16  # for each byte of a file, while it is read
 def frame_table(frame: pd.DataFrame) -> Table:
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     cells = frame.reset_index(levels) if levels else frame
+    if not levels and isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
+        cells = frame.reset_index(names="index", allow_duplicates=True)
     titles, columns = [str(title).strip() for title in cells], [Column(column) for _, column in cells.items()]
     return Table(titles, columns, "row", frame.index, "the titles")
 

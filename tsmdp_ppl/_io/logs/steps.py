@@ -8,9 +8,11 @@ import numpy as np
 from tsmdp_ppl._io.logs import cells
 from tsmdp_ppl._io.logs.amounts import amounts
 from tsmdp_ppl._io.logs.clock import Clock, readings
+from tsmdp_ppl._io.logs.header import option
 from tsmdp_ppl._io.logs.order import Order
 from tsmdp_ppl._io.logs.reading import SKIP, Reading
 from tsmdp_ppl._io.logs.table import BadCell
+from tsmdp_ppl._model.support import possible_slots
 from tsmdp_ppl._util.errors import TSMDPError
 
 # A step may be this share of the period longer or shorter, as months and days with a change of clocks are.
@@ -89,14 +91,47 @@ def _trajectories(reading: Reading, order: Order, state: Any, action: Any, durat
         "before a gap": late,
         "followed by the next too soon": early,
     }
+    if layout.timed:
+        faults["a stay that ended without a jump, whose time is counted"] = _stays(
+            reading, order, state, action
+        )
     counted = _leave_out(reading, order, faults)
     if reading.period and (late | early).sum() > counted.sum() > 0:
         reading.concerns.append(
             f"most steps are left out, because they do not last the period of {reading.period.text}; is it right?"
         )
+    if order.clock and "duration" in reading.at:
+        _note_late_durations(reading, order.clock, duration, counted)
     if order.clock and not (reading.period or layout.timed) and counted.any():
         _note_unevenness(reading, order, counted)
     return Steps(state, action, next_state, 1 * counted, duration, length)
+
+
+def _stays(reading: Reading, order: Order, state: Any, action: Any) -> np.ndarray:
+    """In continuous time, the rows whose next one only marks the end of the watch, or a change of action.
+
+    Any other repeated state is left to be refused: a log of inspections may have missed jumps.
+    """
+    marked = np.append(~order.continued[1:] | (action[1:] != action[:-1]), False)
+    stays = order.continued & marked & (state == np.append(state[1:], -1)) & (state >= 0) & (action >= 0)
+    stays[stays] = possible_slots(reading.family, state[stays], action[stays], state[stays]) < 0
+    return stays
+
+
+def _note_late_durations(reading: Reading, clock: Clock, duration: Any, counted: np.ndarray) -> None:
+    """Some logs give the time since the row before. The two columns need not have the same unit."""
+    places = np.flatnonzero(counted[:-1] & ~np.isnan(duration[1:]))
+    if len(places) < 4:
+        return
+    with np.errstate(invalid="ignore", divide="ignore"):
+        own, later = np.corrcoef([np.diff(clock.ticks)[places], duration[places], duration[places + 1]])[
+            0, 1:
+        ]
+    if later > 0.999 and not own > 0.99:
+        reading.concerns.append(
+            "each duration matches the time since the row before it, but is taken as the time spent in its own "
+            f"row's state; to use the times in its place, give {option('duration', None)}"
+        )
 
 
 def _leave_out(reading: Reading, order: Order, faults: dict[str, np.ndarray]) -> np.ndarray:

@@ -13,6 +13,13 @@ from tsmdp_ppl._io.logs.steps import Steps
 from tsmdp_ppl._model.support import possible_slots, why_impossible
 from tsmdp_ppl._util.errors import TSMDPError
 
+# For a state that is repeated in continuous time, by whether each row is a transition.
+_NO_JUMP = {
+    False: ". Each row must follow a jump, unless it is its unit's last or changes the action. If the state was only "
+    "inspected now and then, jumps may have been missed, so model it in discrete time",
+    True: ". If no jump ended that stay, leave its next state empty, so that its time still counts",
+}
+
 
 def counts(reading: Reading, order: Order, steps: Steps) -> np.ndarray:
     """J. A table may list impossible transitions with a count of zero."""
@@ -32,13 +39,17 @@ def counts(reading: Reading, order: Order, steps: Steps) -> np.ndarray:
         row, later = order.rows[at], order.rows[at + (not reading.of_transitions)]
         since = f", coming from {reading.table.place(row)}" * bool(later != row)
         hint = reading.unnamed_id(order.rows, at)
+        if family.layout.timed and steps.state[at] == steps.next_state[at]:
+            hint += _NO_JUMP[reading.of_transitions]
         raise reading.table.error(later, why_impossible(family, *moves[:, at]) + since + hint)
     if np.bincount(which, steps.count[counted]).max(initial=0) > 2**53:
         raise TSMDPError("a transition's counts add up to more than 2^53")
     table = np.zeros(shape, dtype=np.int64)
     table[state, action, slot] = np.bincount(which, steps.count[counted])
     # A fleet's first day has states and no actions yet, and can be advised from the prior.
-    if not table.any() and "count" not in reading.at and (steps.action >= 0).any():
+    # In continuous time, that nothing happened for a while is worth knowing.
+    waited = steps.duration is not None and np.nansum(steps.duration) > 0
+    if not (table.any() or waited) and "count" not in reading.at and (steps.action >= 0).any():
         rows = ", ".join(
             f"{reason}: {len(places):,}" for reason, places in reading.left_out.items() if len(places)
         )

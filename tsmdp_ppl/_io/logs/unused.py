@@ -8,7 +8,7 @@ import pandas as pd
 
 from tsmdp_ppl._io.logs import cells
 from tsmdp_ppl._io.logs.clock import readings
-from tsmdp_ppl._io.logs.header import is_of_time, question, word, words
+from tsmdp_ppl._io.logs.header import is_of_time, option, question, word, words
 from tsmdp_ppl._io.logs.order import Order
 from tsmdp_ppl._io.logs.reading import Reading
 from tsmdp_ppl._io.logs.steps import Steps, is_uneven
@@ -22,6 +22,7 @@ _OF_WEIGHTS = {"weight", "weights", "total", "num", "tally", "cnt", "obs", "obse
 
 def doubts(reading: Reading, order: Order, steps: Steps) -> Iterator[str]:
     """One for each such column."""
+    yield from _of_the_index(reading, order, steps)
     header, tests = reading.header, {"next_state": _as_next, "time": _as_time, "id": _as_id}
     tests = {"count": _as_count} if reading.of_transitions else tests
     vacant = [role for role in tests if role not in {*reading.at, *reading.unusable} and header.is_open(role)]
@@ -42,18 +43,39 @@ def doubts(reading: Reading, order: Order, steps: Steps) -> Iterator[str]:
             yield from _as_second_id(reading, order, steps, at)
 
 
+def _of_the_index(reading: Reading, order: Order, steps: Steps) -> Iterator[str]:
+    """A DataFrame's row numbers show whether it was filtered, shuffled or put together from several."""
+    labels = reading.table.places
+    if reading.of_transitions or order.clock or not reading.header.is_open("time"):
+        return
+    if not (isinstance(labels, pd.Index) and labels.name is None and labels.dtype.kind in "iu"):
+        return
+    numbers = labels.to_numpy(np.int64)[order.rows]
+    # The numbers between two rows of one unit may belong to other units.
+    missing = np.diff(numbers) - np.diff(np.unique(numbers, return_inverse=True)[1])
+    if (odd := (steps.count[:-1] > 0) & ((np.diff(numbers) <= 0) | (missing > 0))).any():
+        before, after = numbers[odd.argmax() :][:2]
+        yield (
+            f"the index goes from {before} to {after}, as if rows had been dropped, moved or joined, yet those two "
+            f"rows are taken as one transition. Add a column of times or ids, or say that the order is right with "
+            f"{option('time', None)}"
+        )
+
+
 def _as_count(reading: Reading, order: Order, steps: Steps, at: int) -> str | None:
     title = reading.table.titles[at]
     if title == "epoch":  # as in a replay's steps
-        return None
-    if not (words(title) & _OF_WEIGHTS or _lists_each_once(reading, order, steps, at)):
         return None
     column = reading.table.columns[at]
     plain = (text.replace(",", "").replace(".", "").replace(" ", "") for text in column.texts[column.given])
     if not (column.given.any() and all(map(str.isdigit, plain))) or set(column.texts) <= {"1", "1.0"}:
         return None
-    numbered = len(steps.count) > 2 and not words(title) & _OF_WEIGHTS and _numbers_the_rows(column)
-    return None if numbered else "it holds numbers that could say how often each row happened"
+    if not words(title) & _OF_WEIGHTS and (
+        not _lists_each_once(reading, order, steps, at)
+        or (len(steps.count) > 2 and _numbers_the_rows(column))
+    ):
+        return None
+    return "it holds numbers that could say how often each row happened"
 
 
 def _lists_each_once(reading: Reading, order: Order, steps: Steps, at: int) -> bool:
