@@ -7,6 +7,7 @@ import numpy as np
 from tsmdp_ppl._io.toy_text import tables_of
 from tsmdp_ppl._learners.known_rewards import fixed_rewards
 from tsmdp_ppl._model.criteria import Criterion, Episodes
+from tsmdp_ppl._model.labels import Index
 from tsmdp_ppl._model.mdp import MDP, layout_of, require_discrete_time
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._run.agent import Agent
@@ -132,13 +133,13 @@ def run_agent(
     def reset(seed: int | None = None) -> int:
         if layout.episodic:
             agent.end_episode()
-        return int(env.reset(seed=seed)[0]) - first_state
+        return Index(int(env.reset(seed=seed)[0]) - first_state)
 
     state = reset(_seed(seed))
     for step in range(len(rewards)):
         action = agent.act(state)
         observation, reward, terminated, truncated, _ = env.step(action + first_action)
-        rewards[step], reached = float(reward), int(observation) - first_state
+        rewards[step], reached = float(reward), Index(int(observation) - first_state)
         rows[step], paid = state * mdp.num_actions + action, rewards[step] if learns else None
         if terminated and terminal == "skip":
             agent.observe(state, action, following := reset(), paid)

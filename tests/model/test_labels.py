@@ -1,5 +1,7 @@
 """A pandas table means what its labels say, whatever its order."""
 
+import pickle
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -8,6 +10,7 @@ import pandas as pd
 import pytest
 
 import tsmdp_ppl as tp
+from tsmdp_ppl.gym import MDPEnv, run_agent
 
 STATES, ACTIONS = ["new", "worn", "broken"], ["run", "mend"]
 REWARDS = np.arange(6.0).reshape(3, 2)
@@ -69,7 +72,7 @@ def test_weights_follow_their_variables_or_their_titled_indices(posterior):
 def test_a_policys_table_may_be_sorted(mdp, posterior):
     table = tp.solve(mdp.at(keen=0.5)).to_frame().sort_values("staff", ascending=False)
     assert table["staff"].tolist() == [2, 1, 1, 1]
-    for policy in (table, table.set_index(["town", "size"])["staff"], table.sort_index()["staff"]):
+    for policy in (table, table.set_index(["town", "size"]), table.sort_index()[["staff"]]):
         assert posterior.expected_loss(policy, weights=np.ones(4)) == 0
 
 
@@ -95,9 +98,30 @@ def test_a_cross_table_is_a_stochastic_policy(mdp, posterior):
     assert posterior.expected_loss(shares, weights=[0, 0, 0, 1]) == pytest.approx(0.5)
 
 
-def test_a_column_with_a_variables_title_holds_its_values(mdp):
-    rows = pd.DataFrame({"size": [2], "town": ["west"], "staff": [2]})
-    assert np.argwhere(mdp.counts(rows, rows["staff"], rows)).tolist() == [[2, 1, 0]]
+def test_a_column_with_a_variables_title_holds_its_values_or_indices(mdp):
+    rows = pd.DataFrame({"size": 2, "town": "west", "staff": [1, 3]})
+    for actions in (rows["staff"], rows["staff"] - 1):
+        assert mdp.counts(rows, actions, rows)[2, :, 0].tolist() == [1, 0, 1]
+    with pytest.raises(tp.TSMDPError, match="could hold the variable's values, or indices"):
+        mdp.counts(rows[:1], rows["staff"][:1], rows[:1])
+
+
+def shelf(J=None):
+    tp.dynamics(lambda order: ({}, -order), states={"stock": [1, 2, 3]}, actions={"order": [1, 2]}, obs=J)
+
+
+def test_a_bare_number_that_is_also_a_value_brings_a_warning():
+    with pytest.warns(tp.TSMDPWarning, match=r"start_state is the bare number 2.*stock=3.*\{'stock': 2\}"):
+        tp.ParametricMDP(shelf, start_state=2)
+    mdp = pickle.loads(pickle.dumps(tp.ParametricMDP(shelf, start_state={"stock": 2})))
+    agent, state = tp.Agent(tp.PSRL(mdp)), {"stock": 2}
+    run_agent(agent, MDPEnv(mdp.at()), steps=3)
+    agent.observe(state, agent.act(state), state)
+    with pytest.warns(tp.TSMDPWarning, match=r"action is the bare number 1.*order=2"):
+        agent.observe(state, mdp.actions["order"][agent.act(state)], state)
+    with pytest.warns(tp.TSMDPWarning, match=r"state is the bare number 2.*stock=3"):
+        agent.act(2)
+    assert agent.act(2) == 0
 
 
 def test_times_and_told_rewards_follow_their_labels(centre, grid_queue):

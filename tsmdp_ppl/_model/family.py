@@ -22,6 +22,7 @@ from tsmdp_ppl._model.finite import (
     site_value,
     support_axis,
 )
+from tsmdp_ppl._model.labels import Index
 from tsmdp_ppl._model.layout import Layout, make_layout, require_kernel_memory
 from tsmdp_ppl._model.mdp import MDP, Kernel, describe
 from tsmdp_ppl._model.probe import MOVING_SUCCESSORS, Findings, prior_draws, probe, probes_for
@@ -54,7 +55,11 @@ class Family:
         """A family is pickled as its definition, and is traced again where it arrives."""
         options = {name: getattr(self.layout, name) for name in _OPTIONS}
         if self.program.rows:
-            options |= {"state_names": None, "action_names": None}
+            options |= {
+                "state_names": None,
+                "action_names": None,
+                "start_state": Index(self.layout.start_state),
+            }
         return _rebuilt, (self.model, self.name, options, self.grids)
 
     @property

@@ -1,6 +1,7 @@
 """How a user says which state or action is meant: by index, by name, by variables, or by a pandas label."""
 
 import dataclasses
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,15 @@ import pandas as pd
 from tsmdp_ppl._model.variables import Variables
 from tsmdp_ppl._util.checks import first, index_array
 from tsmdp_ppl._util.errors import TSMDPError, unknown, warn
+
+
+class Index(int):
+    """A number that is known to be an index, and no variable's value."""
+
+
+def is_bare(value: Any) -> bool:
+    """Whether a user may have meant this number as a variable's value."""
+    return isinstance(value, numbers.Real) and not isinstance(value, Index)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,10 +56,15 @@ class Labels:
             return variables.parsed(name, value)
         if self.are_columns_of(value):
             value = value[title]
-        # A column that has the one variable's title holds its values, as it does in a log.
         is_column = isinstance(value, pd.Series) and value.name in (title, f"next_{title}")
-        if is_column and variables and len(variables.members) == 1:
-            return variables.parsed(name, {title: value})
+        if is_column and value.dtype.kind in "biuf" and ((places := self.places(value)) >= 0).all():
+            if not value.isin(range(self.size)).all():
+                return places
+            if (places != value).any():
+                raise TSMDPError(
+                    f"the column {value.name!r} in {name} could hold the variable's values, or indices; give "
+                    f".to_frame({title!r}) for the first, or .to_numpy() for the second"
+                )
         if hasattr(value, "dtype") and getattr(value.dtype, "kind", "O") in "biuf":
             return index_array(name, value, self.size)
         # As objects, so that a list which mixes names and indices does not become all text.
@@ -67,6 +82,25 @@ class Labels:
                     )
                 items[at] = variables.parsed(name, item)[()]
         return index_array(name, items, self.size)
+
+    def places(self, values: Any) -> np.ndarray:
+        """The index of each number that is a value of the one variable; otherwise -1."""
+        if self.variables and len(self.titles) == 1:
+            return self.variables.members[0].places(np.asarray(values, dtype=float))
+        return np.full(np.shape(values), -1)
+
+    def mistakable(self) -> dict[int, int]:
+        """The indices that are also values of the one variable, each with the other index that it could mean."""
+        places = self.places(indices := np.arange(self.size))
+        other = (places >= 0) & (places != indices)
+        return dict(zip(indices[other].tolist(), places[other].tolist(), strict=True))
+
+    def doubt(self, name: str, index: int) -> str:
+        """The warning for a user's `mistakable` number."""
+        return (
+            f"{name} is the bare number {index}, which is an index, and so means {self.label(index)}. To give the "
+            f"variable's value, write {{{self.titles[0]!r}: {index}}}"
+        )
 
     def in_order(self, name: str, table: Any, fill: Any = None) -> Any:
         """A Series or DataFrame with its rows in the model's order, if its index says which is which.
@@ -94,8 +128,8 @@ class Labels:
 
     def _named(self, labels: pd.Index) -> np.ndarray:
         """The index of each label that is a name, or the value of the one variable; otherwise -1."""
-        if self.variables and len(self.titles) == 1 and labels.dtype.kind in "biuf":
-            return self.variables.members[0].places(labels.to_numpy(float))
+        if self.variables and labels.dtype.kind in "biuf":
+            return self.places(labels)
         index_of = self._index_of()
         return np.array([index_of.get(str(label), -1) for label in labels], dtype=int)
 

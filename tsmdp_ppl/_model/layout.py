@@ -11,10 +11,10 @@ import pandas as pd
 from scipy.sparse import csgraph, csr_array
 
 from tsmdp_ppl._model.criteria import Criterion, Episodes
-from tsmdp_ppl._model.labels import Labels, in_order
+from tsmdp_ppl._model.labels import Labels, in_order, is_bare
 from tsmdp_ppl._model.variables import Variables
 from tsmdp_ppl._util.checks import first, float_array, index_array, read_only, require_memory, whole_number
-from tsmdp_ppl._util.errors import TSMDPError
+from tsmdp_ppl._util.errors import TSMDPError, warn
 
 # Wide enough for constants that were rounded to float32 before they reached us.
 ROW_TOLERANCE = 1e-6
@@ -305,6 +305,8 @@ def make_layout(
         raise TSMDPError(f"every action is masked in {layout.state_label(*first(stuck))}; allow at least one")
     if isinstance(start_state, str) or hasattr(start_state, "keys"):
         start_state = layout.states.indices("start_state", start_state)
+    elif is_bare(start_state) and start_state and start_state in layout.states.mistakable():
+        warn(layout.states.doubt("start_state", int(start_state)))
     return dataclasses.replace(
         layout,
         start_state=whole_number("start_state", start_state, high=states - 1),

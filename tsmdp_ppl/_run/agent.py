@@ -16,6 +16,7 @@ from tsmdp_ppl._learners.epochs import Episode, as_rule
 from tsmdp_ppl._learners.known_rewards import needs_truth
 from tsmdp_ppl._learners.state import AgentState, Clock, start, tick
 from tsmdp_ppl._model.data import History, checked_history
+from tsmdp_ppl._model.labels import Labels, is_bare
 from tsmdp_ppl._model.support import assured, possible_slots, why_impossible
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._run import agent_concerns
@@ -50,6 +51,7 @@ class Agent:
     _clock: Clock
     _visits: np.ndarray
     _reached: int | None  # by the last step, if this process saw it
+    _advised: tuple[int, int] | None  # the state and action of the last `act`
 
     @float64
     def __init__(
@@ -99,7 +101,9 @@ class Agent:
         """
         at = self._state("state", state)
         chosen = self._policy[self._clock.stage, at] if self._layout.length else self._policy[at]
-        return live_action(chosen, self._settled.key, self._clock.time) if chosen.ndim else int(chosen)
+        action = live_action(chosen, self._settled.key, self._clock.time) if chosen.ndim else int(chosen)
+        self._advised = at, action
+        return action
 
     def observe(
         self,
@@ -115,7 +119,8 @@ class Agent:
         `reward` is needed if the model learns from rewards. Otherwise it is ignored, with a warning unless it is
         the model's own. `duration` is needed in continuous time: how long the system was in `state`.
         """
-        seen = self._state("state", state), self._action(action), self._state("next_state", next_state)
+        left = self._state("state", state)
+        seen = left, self._action(action, left), self._state("next_state", next_state)
         if self._clock.stage is not None:
             self._require_in_episode(seen[0])
         measured = self._reward(reward) if self._family.program.reward_law else 0.0
@@ -236,9 +241,14 @@ class Agent:
     def _attach(self, learner: Learner) -> None:
         self._learner, self._rule, self._family = learner, as_rule(learner.epochs), family_of(learner.mdp)
         self._layout = self._family.layout
+        self._states, self._actions = self._layout.states, self._layout.actions
+        self._mistakable_states, self._mistakable_actions = (
+            self._states.mistakable(),
+            self._actions.mistakable(),
+        )
         self._slots: dict[tuple[int, int, int, float | None], int] = {}
         self._warned: set[str] = set()
-        self._reached = None
+        self._reached = self._advised = None
         if needs_truth(learner):
             raise TSMDPError(
                 'an Agent has no truth to take rewards="truth" from; give the learner a table [S, A]'
@@ -318,15 +328,24 @@ class Agent:
         return finite_number("duration=, the time that was spent in the state,", duration)
 
     def _state(self, name: str, value: Any) -> int:
-        return _index(name, value, len(self._visits), self._layout.states.indices)
+        state = _index(name, value, self._states)
+        if state in self._mistakable_states and is_bare(value):
+            self._mistakable_states = {}
+            warn(self._states.doubt(name, state))
+        return state
 
-    def _action(self, value: Any) -> int:
-        return _index("action", value, self._layout.allowed.shape[1], self._layout.actions.indices)
+    def _action(self, value: Any, state: int) -> int:
+        """An index is usual here, since `act` gives one. But the advised action's value shows a mistake."""
+        action = _index("action", value, self._actions)
+        if (state, self._mistakable_actions.get(action)) == self._advised and is_bare(value):
+            self._mistakable_actions = {}
+            warn(self._actions.doubt("action", action))
+        return action
 
 
-def _index(name: str, value: Any, size: int, parse: Any) -> int:
-    if not (isinstance(value, _INTEGERS) and 0 <= value < size):
-        value = parse(name, value)
+def _index(name: str, value: Any, labels: Labels) -> int:
+    if not (isinstance(value, _INTEGERS) and 0 <= value < labels.size):
+        value = labels.indices(name, value)
         if value.ndim:
             raise TSMDPError(f"{name} must be one index or name, not an array of shape {value.shape}")
     return int(value)
