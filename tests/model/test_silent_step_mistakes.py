@@ -184,3 +184,10 @@ def test_strings_and_dicts_that_jax_cannot_take_get_a_remedy():
         family(lambda p: lambda up: ({}, jnp.where(up, "go", "stop")))
     with pytest.raises(tp.TSMDPError, match=r"in a dict or a set; use a table.*line \d+"):
         family(lambda p: lambda move: ({}, {"go": 1, "stop": 0}[move]))
+
+
+def test_adding_conditions_brings_a_warning():
+    with pytest.warns(tp.TSMDPWarning, match="adds two conditions"):
+        family(lambda p: lambda site, up: ({}, (site > 1) + (up > 0)))
+    mdp = family(lambda p: lambda site, up: ({}, 1 * (site > 1) + (up > 0) + 10 * ((site > 2) | (up > 0))))
+    assert mdp.at(chances=CHANCES).rewards[:, 0].tolist() == [0, 11, 1, 12, 11, 12]

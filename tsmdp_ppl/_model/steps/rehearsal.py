@@ -14,12 +14,12 @@ from tsmdp_ppl._model.steps.calling import UsersFunction
 from tsmdp_ppl._model.steps.indexing import is_lookup
 from tsmdp_ppl._model.steps.noise import Outcome
 from tsmdp_ppl._model.variables import Variable
-from tsmdp_ppl._util.errors import TSMDPError
+from tsmdp_ppl._util.errors import TSMDPError, warn
 from tsmdp_ppl._util.users_code import closure_values, is_library, mentioned_names, own_attributes
 
 
 def rehearse(function: UsersFunction) -> bool:
-    """Refuse those mistakes. It tells whether the function may index an array, so that `indexing` has work to do."""
+    """Refuse those mistakes, or warn. It tells whether the function may index an array, so that `indexing` has work to do."""
 
     def call(values: dict[str, Any]) -> None:
         with Outcome([]):
@@ -47,6 +47,11 @@ def rehearse(function: UsersFunction) -> bool:
             f"{function.role} applies ~ to a whole number, such as a Bernoulli's value or a variable, and so turns "
             "0 and 1 into -1 and -2; write 1 - x or x == 0"
         )
+    if any(map(_adds_conditions, equations)):
+        warn(
+            f"{function.role} adds two conditions with +, and in JAX True + True is True and not 2. To count them, "
+            'write 1 * (a > 0) + (b > 0); for "or", use |'
+        )
     return any(is_lookup(equation) or equation.primitive.name == "cond" for equation in equations)
 
 
@@ -65,6 +70,12 @@ def _index_of(variable: Variable) -> Any:
             return ~self.__eq__(other)
 
     return Index(len(variable.levels) - 1)
+
+
+def _adds_conditions(equation: Any) -> bool:
+    """JAX turns that sum into an `or`, and only the stack of calls shows which operator was written."""
+    stack = equation.source_info.traceback if equation.primitive.name == "or" else None
+    return stack is not None and any(frame.function_name == "_operator_add" for frame in stack.frames)
 
 
 def _inverts_a_number(equations: list[Any]) -> bool:
