@@ -399,3 +399,14 @@ def test_durations_that_belong_to_the_row_above_bring_a_warning(log_of, centre):
     assert log_of(cells | {"duration": [3, 1, 5, 2, 7, 1]}, centre).times[:3, 0].tolist() == [8, 4, 7]
     with pytest.warns(tp.TSMDPWarning, match="matches the time since the row before it"):
         log_of(cells | {"duration": [0, 180, 60, 300, 120, 420]}, centre)
+
+
+@pytest.mark.parametrize(
+    "times", [{"time": ["22:00", "23:00", "0:00"]}, {"week": [51, 52, 1]}, {"month": [11, 12, 1]}]
+)
+def test_times_that_begin_again_are_not_sorted(log_of, centre, times):
+    with pytest.warns(tp.TSMDPWarning, match="as if they began again"):
+        log = log_of(times | {"state": [1, 2, 3]})
+    assert np.argwhere(log.counts).tolist() == [[0, 0, 1], [1, 0, 2]]
+    with pytest.raises(tp.TSMDPError, match="as if they began again"):
+        log_of(times | {"waiting": [1, 2, 1], "staff": 1}, centre, period="1h" if "time" in times else 1)

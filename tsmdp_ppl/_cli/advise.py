@@ -37,7 +37,7 @@ def execute(arguments: argparse.Namespace) -> None:
         _check_out(arguments.out, as_path(arguments.log))
     mdp = shared.family(arguments)
     log = _whole_log(mdp, arguments)
-    account, units = details(log)
+    account, units, _ = details(log)
     # By id, so that the advice does not depend on the order of the rows.
     units = units.sort_index(key=lambda ids: ids.str.replace(r"\d+", _padded, regex=True) + ids)
     ready, options = units[units["obstacle"] == ""], logs.fit_options(arguments)
@@ -88,7 +88,7 @@ def _whole_log(mdp: ParametricMDP, arguments: argparse.Namespace) -> Log:
             log = logs.read(mdp, arguments)
     except TSMDPWarning as doubt:
         raise TSMDPError(f"no advice is given from a log that may be misread. {doubt}") from None
-    account = details(log)[0]
+    account = details(log).account
     if reason := account.unusable.get("id") or account.unusable.get("time"):
         raise TSMDPError(f"no advice is given, since a unit's last state is in doubt: {reason}")
     if "count" in account.used.values():

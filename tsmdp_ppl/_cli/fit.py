@@ -82,7 +82,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def _log_record(log: Log) -> dict[str, Any]:
-    account = details(log)[0]
+    account = details(log).account
     return {"rows": account.rows, "columns_used": account.used, "columns_ignored": account.ignored}
 
 

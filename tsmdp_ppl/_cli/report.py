@@ -166,7 +166,7 @@ def _fit(found: Findings) -> list[str]:
 
 
 def _reading(log: Log) -> list[str]:
-    account = details(log)[0]
+    account = details(log).account
     rows = [
         (f"{count:,}", reason, account.examples.get(reason, "")) for reason, count in account.rows.items()
     ]

@@ -26,8 +26,8 @@ _TITLES = {
 # In continuous time the clock's readings count, so a column that numbers the steps will not do.
 _TIMED_TITLES = {"time": {"time", "t"}, "duration": {"duration"}}
 # Titles that fill a role only if nothing better does, in this order.
-_DATES, _CYCLES = {"date", "datetime", "timestamp"}, {"day", "week", "month"}
-_SECOND_BEST = [("id", {"unit", "unitid"}), ("time", _DATES), ("time", _CYCLES)]
+_DATES, _CYCLES = {"date", "datetime", "timestamp"}, {"day": 31, "week": 53, "month": 12}
+_SECOND_BEST = [("id", {"unit", "unitid"}), ("time", _DATES), ("time", set(_CYCLES))]
 # Words in other titles that hint at a role. Ignoring such a column could change the counts, so we ask.
 _HINTS = {
     "next_state": {"next", "to", "successor", "destination", "after", "new", "state"},
@@ -167,7 +167,7 @@ def has_next_state(roles: Iterable[str]) -> bool:
 
 
 def is_of_time(title: str) -> bool:
-    return _key(title) in _TITLES["time"] | _DATES | _CYCLES
+    return _key(title) in _TITLES["time"] | _DATES | _CYCLES.keys()
 
 
 def is_date(title: str) -> bool:
@@ -177,6 +177,11 @@ def is_date(title: str) -> bool:
 def is_cyclic(title: str) -> bool:
     """Whether a time with this title may begin again, as the weeks do each year."""
     return _key(title) in _CYCLES
+
+
+def cycle_of(title: str) -> int | None:
+    """The greatest number in such a column, if it does begin again."""
+    return _CYCLES.get(_key(title))
 
 
 def word(role: str) -> str:

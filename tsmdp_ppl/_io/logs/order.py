@@ -9,7 +9,7 @@ import pandas as pd
 
 from tsmdp_ppl._io.logs.cells import folded
 from tsmdp_ppl._io.logs.clock import TIME_OF_DAY, Clock, readings
-from tsmdp_ppl._io.logs.header import is_cyclic, is_date, option
+from tsmdp_ppl._io.logs.header import cycle_of, is_cyclic, is_date, option
 from tsmdp_ppl._io.logs.reading import Reading
 from tsmdp_ppl._io.logs.table import Column
 from tsmdp_ppl._util.errors import TSMDPError
@@ -127,6 +127,7 @@ def _by_time(reading: Reading, in_file: Order) -> Order:
             "first with dayfirst=True or False (--dayfirst or --no-dayfirst)"
         )
     (order,) = ways
+    _require_no_wrap(reading, order, title)
     rank = np.unique(clocks[0].ticks, return_inverse=True)[1][column.codes][order.rows]
     sorted_already = _is_sorted(order)
     order = order.take(np.argsort(order.unit * len(column.texts) + rank, kind="stable"))
@@ -135,6 +136,23 @@ def _by_time(reading: Reading, in_file: Order) -> Order:
     if reading.of_transitions and ("id" not in reading.at or "count" in reading.at):
         return order
     return _without_copies(reading, order, harmless=guessed and (sorted_already or is_cyclic(title)))
+
+
+def _require_no_wrap(reading: Reading, order: Order, title: str) -> None:
+    """Rows that run on past midnight or the new year are in order, though their times fall."""
+    assert order.clock is not None and order.times is not None
+    ticks, second = order.clock
+    of_day = all(map(TIME_OF_DAY.fullmatch, order.times.texts))
+    cycle = 86400 if of_day else None if second else cycle_of(title)
+    if not cycle or ticks.max() > cycle:
+        return
+    steps = np.where(order.continued[:-1], np.diff(ticks), 0)
+    if (steps > 0).any() and (falls := steps < 0).any() and steps[falls].max() < -cycle / 2:
+        before, after = order.rows[falls.argmax() :][:2]
+        raise _Harmless(
+            f"the times go from {order.times.text(before)!r} to {order.times.text(after)!r} at "
+            f"{reading.table.place(after)}, as if they began again; give whole dates, or sort the rows"
+        )
 
 
 def _without_copies(reading: Reading, order: Order, *, harmless: bool) -> Order:

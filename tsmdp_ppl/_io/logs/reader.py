@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,12 @@ from tsmdp_ppl._io.logs.unused import doubts
 from tsmdp_ppl._model.layout import Layout
 from tsmdp_ppl._parametric import ParametricMDP, family_of
 from tsmdp_ppl._util.errors import TSMDPError, unknown, warn
+
+
+class Details(NamedTuple):
+    account: Account  # what became of a log's rows and columns
+    units: pd.DataFrame  # from `tally.units`
+    layout: Layout  # for which it was read
 
 
 class Log:
@@ -63,7 +69,7 @@ class Log:
         encoding: str | None = None,
     ) -> None:
         family = family_of(mdp, "a log")
-        self._layout = layout = family.layout
+        layout = family.layout
         header = Header(columns or {}, layout, labels)
         if gaps not in ("error", "skip"):
             raise unknown("value of gaps", gaps, ("error", "skip"))
@@ -84,16 +90,17 @@ class Log:
             self.rewards = tally.rewards(reading, order, steps)
         except TSMDPError as error:
             raise TSMDPError(f"{name}: {error}") from None
-        self._units = tally.units(reading, order, steps)
+        units = tally.units(reading, order, steps)
         reading.concerns += doubts(reading, order, steps)
-        self._account = make_account(reading, order, steps, self.times)
+        self._details = Details(make_account(reading, order, steps, self.times), units, layout)
         self.policy = shares(self.counts.sum(axis=-1), layout.allowed)
-        self.current = self._units.loc[self._units["state"] >= 0, "state"]
+        self.current = units.loc[units["state"] >= 0, "state"]
         for concern in reading.concerns:
             warn(f"{name}: {concern}")
 
     def __repr__(self) -> str:
-        return "\n".join([f"Log of {self._account.summary}", *self._account.lines()])
+        account = self._details.account
+        return "\n".join([f"Log of {account.summary}", *account.lines()])
 
 
 def shares(visits: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
@@ -102,14 +109,13 @@ def shares(visits: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
     return taken / taken.sum(axis=1, keepdims=True)
 
 
-def details(log: Log) -> tuple[Account, pd.DataFrame]:
-    """What became of its rows and columns, and the table of `tally.units`."""
-    return log._account, log._units
+def details(log: Log) -> Details:
+    return log._details
 
 
 def require_read_for(log: Log, layout: Layout) -> None:
     """Counts are kept by index and slot, which mean something else in a model that is laid out otherwise."""
-    own, seen = log._layout, log.counts > 0
+    own, seen = details(log).layout, log.counts > 0
     names = (own.state_names, layout.state_names), (own.action_names, layout.action_names)
     if (
         own.shape != layout.shape

@@ -19,7 +19,7 @@ from tsmdp_ppl._util.users_code import closure_values, is_library, mentioned_nam
 
 
 def rehearse(function: UsersFunction) -> bool:
-    """Refuse those mistakes, or warn. It tells whether the function may index an array, so that `indexing` has work to do."""
+    """Refuse those mistakes, or warn of them. It tells whether the function may index an array."""
 
     def call(values: dict[str, Any]) -> None:
         with Outcome([]):
