@@ -216,3 +216,21 @@ def test_what_is_only_for_the_average_says_so(lake, centre):
     ):
         with pytest.raises(tp.TSMDPError, match=r"only (for|with) the long-run average"):
             call()
+
+
+def test_a_posteriors_draws_are_planned_as_dense_algebra_would():
+    """There are enough states for iteration, and more draws than fill one block."""
+    mdp, rate = models.perishable(), 0.99
+    policy = np.full(121, 3)
+    posterior = tp.fit(mdp, mdp.counts([], [], []), draws=203, chains=1)
+    best, losses = posterior.optimal_gains()[0], posterior.losses(policy)[0]
+    for draw in (0, 199, 202):
+        member = mdp.at(demand=posterior.samples["demand"][0, draw])
+        kernel = np.zeros((121, 11, 121))
+        np.add.at(kernel, (*np.indices(member.probs.shape)[:2], member.next_states), member.probs)
+        own = np.arange(121), policy
+        followed = values = np.linalg.solve(np.eye(121) - rate * kernel[own], member.rewards[own])
+        for _ in range(3000):
+            values = (member.rewards + rate * (kernel @ values)).max(axis=1)
+        assert best[draw] == pytest.approx(values[0], abs=1e-7)
+        assert losses[draw] == pytest.approx(values[0] - followed[0], abs=1e-7)

@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 
 from tsmdp_ppl._analysis.decisions import Decisions, weighted
-from tsmdp_ppl._planning.members import family_graph, policy_gains
+from tsmdp_ppl._planning.members import SUBSAMPLE, batch_graph, policy_gains
 from tsmdp_ppl._util.precision import float64
 
 # The search is bounded by the numbers that it works on, and not by the clock, so that its result is repeatable.
 _WORK = 5e8
 _FEWEST_TRIALS, _MOST_TRIALS = 24, 4096
-_SUBSAMPLE = 200  # draws
 _FINALISTS = 4
 _TIE = 1e-10  # relative to the values
 
@@ -42,7 +41,7 @@ def best_policy(decisions: Decisions, weights: np.ndarray) -> np.ndarray:
         return np.bincount(groups, np.where(weights > 0, weighted(gains.T, shares), 0.0) * weights)
 
     index, shares = _subsample(decisions.draws.weights)
-    cost = len(index) * family_graph(decisions.family, bool(decisions.family.grids)).numbers_held
+    cost = len(index) * batch_graph(decisions.family).numbers_held
     trials = int(np.clip(_WORK / cost, _FEWEST_TRIALS, _MOST_TRIALS))
     searches = [_Group(decisions, own, trials) for own in members]
     for _ in range(trials):
@@ -132,11 +131,11 @@ class _Group:
 
 def _subsample(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Some of the draws and their shares: the heaviest if those are nearly all, and else evenly spaced ones."""
-    heaviest = np.argsort(-weights)[: 4 * _SUBSAMPLE]
+    heaviest = np.argsort(-weights)[: 4 * SUBSAMPLE]
     if weights[heaviest].sum() > 1 - 1e-9:
         return heaviest, weights[heaviest]
-    marks = (np.arange(_SUBSAMPLE) + 0.5) / _SUBSAMPLE
-    return np.searchsorted(np.cumsum(weights), marks), np.full(_SUBSAMPLE, 1 / _SUBSAMPLE)
+    marks = (np.arange(SUBSAMPLE) + 0.5) / SUBSAMPLE
+    return np.searchsorted(np.cumsum(weights), marks), np.full(SUBSAMPLE, 1 / SUBSAMPLE)
 
 
 def _joined(members: list[np.ndarray], choices: list[np.ndarray]) -> np.ndarray:

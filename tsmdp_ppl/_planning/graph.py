@@ -20,7 +20,7 @@ TOO_WIDE = (
 _WORKING_COPIES = 14
 # Elimination takes S x W^2 operations and iteration about this many times S x K.
 _PRODUCTS = 400
-_CHEAP_ELIMINATION = 2e7
+_CHEAP_ELIMINATION, _MANY_PLANS = 2e7, 50
 
 
 class Future(NamedTuple):
@@ -93,8 +93,13 @@ def uniformised(allowed: np.ndarray, probs: Any, rates: Any) -> Any:
     return xp.concatenate([probs * share, allowed[..., None] - share], axis=-1)
 
 
-def make_graph(layout: Layout, possible: np.ndarray, *, may_iterate: bool = True) -> PlanningGraph:
-    """The graph for kernels that are zero outside `possible[S, A, K]`. In continuous time, it is `uniformised`'s."""
+def make_graph(
+    layout: Layout, possible: np.ndarray, *, may_iterate: bool = True, for_draws: bool = False
+) -> PlanningGraph:
+    """The graph for kernels that are zero outside `possible[S, A, K]`. In continuous time, it is `uniformised`'s.
+
+    A graph `for_draws` is planned on so often that iteration repays its compiling at a smaller size.
+    """
     if layout.timed:
         own = np.broadcast_to(np.arange(layout.shape[0])[:, None, None], (*layout.shape[:2], 1))
         possible = np.concatenate(
@@ -115,7 +120,8 @@ def make_graph(layout: Layout, possible: np.ndarray, *, may_iterate: bool = True
     ordering = schedule(layout, possible)
     states, _, slots = layout.shape
     width = len(ordering.lanes)
-    costly = width**2 > _PRODUCTS * slots and states * width**2 > _CHEAP_ELIMINATION
+    plans = _MANY_PLANS if for_draws else 1
+    costly = width**2 > _PRODUCTS * slots and plans * states * width**2 > _CHEAP_ELIMINATION
     wide = may_iterate and layout.policies is None and costly
     held = _WORKING_COPIES * states * width
     if not wide:

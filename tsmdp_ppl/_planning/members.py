@@ -9,20 +9,21 @@ import numpy as np
 from jax import Array
 
 from tsmdp_ppl._model.batch import map_members
-from tsmdp_ppl._model.family import Family
+from tsmdp_ppl._model.family import Family, row
 from tsmdp_ppl._model.probe import is_valid, tables
 from tsmdp_ppl._model.program import Member
 from tsmdp_ppl._model.support import conceivable
 from tsmdp_ppl._planning.graph import TOO_WIDE, PlanningGraph, make_graph, uniformised
 from tsmdp_ppl._planning.planner import first_guess, follow, plan
 from tsmdp_ppl._planning.solve import solve
+from tsmdp_ppl._util import flow
 from tsmdp_ppl._util.checks import require_memory
 from tsmdp_ppl._util.compiler import is_traced
 from tsmdp_ppl._util.errors import TSMDPError
-from tsmdp_ppl._util.flow import when
 from tsmdp_ppl._util.memo import Notes, memoized
 from tsmdp_ppl._util.precision import require_float64
 
+SUBSAMPLE = 200  # the draws on which a search tries each policy
 _SMALL_DENSE = 64  # states
 # The family, site and index that a traced value was picked by.
 _picked: Notes[tuple[Family, str, Array]] = Notes()
@@ -57,13 +58,23 @@ def no_plan(family: Family) -> Plan:
 
 
 @memoized
-def family_graph(family: Family, on_grid: bool) -> PlanningGraph:
+def family_graph(family: Family, on_grid: bool, for_draws: bool = False) -> PlanningGraph:
     layout, slots = family.layout, _used_slots(family, on_grid)
     if slots is None:
         # Prior draws suggest which slots are always zero, but they do not prove it.
-        return make_graph(layout, family.finite.possible if on_grid else layout.allowed[..., None])
+        possible = family.finite.possible if on_grid else layout.allowed[..., None]
+        return make_graph(layout, possible, for_draws=for_draws)
     narrow = dataclasses.replace(layout, next_states=slots, dense=False)
-    return make_graph(narrow, np.take_along_axis(_proven(family, on_grid), slots, axis=-1))
+    return make_graph(
+        narrow, np.take_along_axis(_proven(family, on_grid), slots, axis=-1), for_draws=for_draws
+    )
+
+
+def batch_graph(family: Family) -> PlanningGraph:
+    """For many members at once. Those of a finite family are planned just as `solve` would."""
+    # For the average, iteration would fail on every draw of a model whose gain differs between states.
+    for_draws = family.layout.discount < 1 and not family.is_finite
+    return family_graph(family, False, True) if for_draws else family_graph(family, bool(family.grids))
 
 
 def _proven(family: Family, on_grid: bool) -> np.ndarray:
@@ -159,14 +170,16 @@ def plan_all(family: Family, values: Mapping[str, Any], size: int) -> Plans:
         f"planning for {size:,} parameter values",
         "use fewer",
     )
-    held, guess = family_graph(family, bool(family.grids)).numbers_held, np.full(family.layout.shape[0], -1)
+    held, guess = batch_graph(family).numbers_held, np.full(family.layout.shape[0], -1)
     return map_members(family, _plan_member, values, size, guess, hinted=True, numbers_each=held)
 
 
 def _plan_member(family: Family, member: Member, guess: Array) -> Any:
-    graph, (probs, rewards) = family_graph(family, bool(family.grids)), _tables(family, member)
+    graph, (probs, rewards) = batch_graph(family), _tables(family, member)
     if not graph.length:
-        guess = when(family.is_finite | (guess[0] < 0), lambda _: first_guess(graph, probs, rewards), guess)
+        guess = flow.when(
+            family.is_finite | (guess[0] < 0), lambda _: first_guess(graph, probs, rewards), guess
+        )
     found = plan(graph, probs, rewards, guess)
     plans = Plans(
         found.policy, graph.from_start(found.gains), found.optimal, ~found.unverified.any(), found.gains
@@ -185,23 +198,29 @@ def policy_gains(family: Family, policy: np.ndarray, values: Mapping[str, Any], 
     A policy of floats is stochastic: `[S, A]`, the chance of each action.
     """
     stochastic = policy.dtype.kind == "f"
-    graph = _mixed_graph(family) if stochastic else family_graph(family, bool(family.grids))
+    graph = _mixed_graph(family) if stochastic else batch_graph(family)
     function = _mixed_gains if stochastic else _gains
-    gains, unverified = map_members(family, function, values, size, policy, numbers_each=graph.numbers_held)
+    # On the CPU, a search's subsample of the draws and all of them share one compiled program.
+    block = min(size, SUBSAMPLE) if flow.batch_size(graph.numbers_held) == 1 else size
+    found = [
+        map_members(family, function, row(values, at), block, policy, numbers_each=graph.numbers_held)
+        for at in np.resize(np.arange(size), (-(-size // block), block))
+    ]
+    gains, unverified = (np.concatenate(parts)[:size] for parts in zip(*found, strict=True))
     # Elimination gets the gain right even where the bias is beyond it.
     if graph.wide and graph.ordering is None and unverified.any():
         raise TSMDPError(f"the policy could not be evaluated: {TOO_WIDE}")
-    return np.asarray(gains)
+    return gains
 
 
 def _gains(family: Family, member: Member, policy: Array) -> tuple[Array, Array]:
-    return follow(family_graph(family, bool(family.grids)), *_tables(family, member), policy)
+    return follow(batch_graph(family), *_tables(family, member), policy)
 
 
 @memoized
 def _mixed_graph(family: Family) -> PlanningGraph:
     """That of a stochastic policy's chain: one action, which has the slots of all."""
-    layout, successors = family.layout, np.asarray(family_graph(family, bool(family.grids)).next_states)
+    layout, successors = family.layout, np.asarray(batch_graph(family).next_states)
     possible = np.broadcast_to(layout.allowed[..., None], successors.shape)
     shape = (len(successors), 1, -1)
     chain = dataclasses.replace(
@@ -212,7 +231,7 @@ def _mixed_graph(family: Family) -> PlanningGraph:
         policies=None,
         timed=False,
     )
-    return make_graph(chain, possible.reshape(shape))
+    return make_graph(chain, possible.reshape(shape), for_draws=batch_graph(family).wide)
 
 
 def _mixed_gains(family: Family, member: Member, chances: Array) -> tuple[Array, Array]:
