@@ -207,8 +207,10 @@ class Program:
         to_numpy(Compiled(look, brief=self.is_small)(values)).refuse(role, rows.label, rows.allowed)
 
     def _trace_given(self, values: Values) -> Trace:
-        given = {site.name: site.as_substituted(jnp.asarray(values[site.name])) for site in self.sites}
-        return handlers.trace(handlers.substitute(self._without_data, given)).get_trace()
+        return handlers.trace(handlers.substitute(self._without_data, self._substitutes(values))).get_trace()
+
+    def _substitutes(self, values: Values) -> Values:
+        return {site.name: site.as_substituted(jnp.asarray(values[site.name])) for site in self.sites}
 
     def _call(self, counts: Any, **data: Any) -> None:
         extra = {name: value for name, value in data.items() if name in self._keywords and value is not None}
@@ -282,8 +284,7 @@ class Program:
         return values, Point(_joined(free, float), _joined(discrete, int))
 
     def _at_values(self, values: Values) -> Member:
-        given = {site.name: site.as_substituted(values[site.name]) for site in self.sites}
-        log_probs, trace = compute_log_probs(self._without_data, (), {}, given)
+        log_probs, trace = compute_log_probs(self._without_data, (), {}, self._substitutes(values))
         return self._member(trace, sum(log_probs.values(), jnp.zeros(())), log_probs)
 
     def _at_point(self, point: Point) -> Member:

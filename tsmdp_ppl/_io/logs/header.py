@@ -174,13 +174,8 @@ def is_date(title: str) -> bool:
     return _key(title) in _DATES
 
 
-def is_cyclic(title: str) -> bool:
-    """Whether a time with this title may begin again, as the weeks do each year."""
-    return _key(title) in _CYCLES
-
-
 def cycle_of(title: str) -> int | None:
-    """The greatest number in such a column, if it does begin again."""
+    """The greatest number, if a time with this title may begin again, as the weeks do each year."""
     return _CYCLES.get(_key(title))
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tsmdp_ppl._io.logs.cells import folded
 from tsmdp_ppl._io.logs.clock import TIME_OF_DAY, Clock, readings
-from tsmdp_ppl._io.logs.header import cycle_of, is_cyclic, is_date, option
+from tsmdp_ppl._io.logs.header import cycle_of, is_date, option
 from tsmdp_ppl._io.logs.reading import Reading
 from tsmdp_ppl._io.logs.table import Column
 from tsmdp_ppl._util.errors import TSMDPError
@@ -103,7 +103,8 @@ def _time_column(reading: Reading) -> Column:
 
 def _by_time(reading: Reading, in_file: Order) -> Order:
     table, title = reading.table, reading.table.titles[reading.at["time"]]
-    guessed = "time" not in reading.header.named and (is_date(title) or is_cyclic(title))
+    cyclic = cycle_of(title) is not None
+    guessed = "time" not in reading.header.named and (is_date(title) or cyclic)
     column, plain = _time_column(reading), bool(reading.period and not reading.period.in_seconds)
     read = functools.partial(
         readings, decimal_point=table.decimal_point, dayfirst=reading.dayfirst, plain=plain
@@ -135,7 +136,7 @@ def _by_time(reading: Reading, in_file: Order) -> Order:
         return order  # a clock's readings are rounded, so two jumps may show the same
     if reading.of_transitions and ("id" not in reading.at or "count" in reading.at):
         return order
-    return _without_copies(reading, order, harmless=guessed and (sorted_already or is_cyclic(title)))
+    return _without_copies(reading, order, harmless=guessed and (sorted_already or cyclic))
 
 
 def _require_no_wrap(reading: Reading, order: Order, title: str) -> None:

@@ -13,23 +13,26 @@ from jax import Array
 from tsmdp_ppl._model.variables import Variable, Variables
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 
-_REMEDIES = {
-    jax.errors.TracerBoolConversionError: (
+# By the kind of error, and a pattern in its message.
+_REMEDIES: dict[tuple[Any, str], str] = {
+    (jax.errors.TracerBoolConversionError, ""): (
         "uses Python's if, and, or, not, min or max on a variable, a noise or a parameter; use "
         "jnp.where(condition, a, b), &, |, jnp.minimum or jnp.maximum"
     ),
-    jax.errors.UnexpectedTracerError: "samples inside lax.cond or a JAX loop; sample first, and choose with jnp.where",
-    (jax.errors.JAXTypeError, jax.errors.JAXIndexError): (
+    (jax.errors.UnexpectedTracerError, ""): (
+        "samples inside lax.cond or a JAX loop; sample first, and choose with jnp.where"
+    ),
+    (jax.errors.JAXTypeError | jax.errors.JAXIndexError, ""): (
         "gives a variable, a noise or a parameter to NumPy, math or a list; "
         "use jax.numpy, as in jnp.array(table)[index]"
     ),
-}
-# For a plain TypeError, by what its message says.
-_TYPE_REMEDIES = {
-    "unhashable.*Tracer": (
+    (TypeError, "unhashable.*Tracer"): (
         "looks a variable or a noise up in a dict or a set; use a table, as in jnp.array(table)[index]"
     ),
-    "<class 'str'>": "gives a string to jax.numpy; use the string's index in the variable's list",
+    (
+        TypeError,
+        "<class 'str'>",
+    ): "gives a string to jax.numpy; use the string's index in the variable's list",
 }
 
 
@@ -54,11 +57,8 @@ class UsersFunction:
         try:
             return self.wrapped(**{name: values[name] for name in self._taken})
         except Exception as error:
-            for kinds, remedy in _REMEDIES.items():
-                if isinstance(error, kinds):  # type: ignore[arg-type]
-                    raise TSMDPError(f"{self.role} {remedy}{self._line(error)}") from None
-            for pattern, remedy in _TYPE_REMEDIES.items():
-                if isinstance(error, TypeError) and re.search(pattern, str(error)):
+            for (kind, pattern), remedy in _REMEDIES.items():
+                if isinstance(error, kind) and re.search(pattern, str(error)):
                     raise TSMDPError(f"{self.role} {remedy}{self._line(error)}") from None
             raise
 

@@ -58,7 +58,7 @@ def rehearse(function: UsersFunction) -> bool:
 def _index_of(variable: Variable) -> Any:
     """A stand-in for the variable that notes comparisons with a string, which JAX answers with a plain False."""
 
-    class Index(np.int64):
+    class StandIn(np.int64):
         compared_with: list[str] = []  # noqa: RUF012
         __hash__ = np.int64.__hash__
 
@@ -69,7 +69,7 @@ def _index_of(variable: Variable) -> Any:
         def __ne__(self, other: object) -> Any:
             return ~self.__eq__(other)
 
-    return Index(len(variable.levels) - 1)
+    return StandIn(len(variable.levels) - 1)
 
 
 def _adds_conditions(equation: Any) -> bool:
