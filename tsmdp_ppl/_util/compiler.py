@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Jaxpr
 
 from tsmdp_ppl._util.progress_bar import compiling
 
@@ -28,6 +29,11 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
 
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def jaxpr_of(closed: Any) -> Any:
+    """The equations of what `jax.make_jaxpr` returned. JAX 0.10 wraps them, and later versions do not."""
+    return closed if isinstance(closed, Jaxpr) else closed.jaxpr
 
 
 class Compiled:
@@ -69,7 +75,7 @@ class Compiled:
 
         def program(constants: list[Any], leaves: list[Any]) -> Any:
             parts = [constants[at] if isinstance(at, int) else at() if callable(at) else at for at in places]
-            return jax.core.eval_jaxpr(traced.jaxpr, parts, *leaves)
+            return jax.core.eval_jaxpr(jaxpr_of(traced), parts, *leaves)
 
         options = _compiler_options() | (_UNOPTIMISED if self._brief else {})
         executable = _shared(jax.jit(program, keep_unused=True).lower(constants, leaves), options)
