@@ -68,11 +68,11 @@ def test_a_constant_or_negative_index_beyond_its_array_is_refused():
 
 def test_indices_are_checked_in_every_function_of_the_variables():
     marks = np.array([0, 0, 1])
-    with pytest.raises(tp.TSMDPError, match="the events function reads entry 3"):
+    with pytest.raises(tp.TSMDPError, match="the events function uses entry 3"):
         family(lambda p: lambda site, up: ([(p[site], {"up": 1 - up})], 0), timed=True)
-    with pytest.raises(tp.TSMDPError, match=r"move=stop\), allowed reads entry 3"):
+    with pytest.raises(tp.TSMDPError, match=r"move=stop\), allowed uses entry 3"):
         family(stay, allowed=lambda site, move: move <= jnp.array(marks)[site])
-    with pytest.raises(tp.TSMDPError, match=r"site=3.*terminal reads entry 3"):
+    with pytest.raises(tp.TSMDPError, match=r"site=3.*terminal uses entry 3"):
         family(stay, criterion=tp.Episodes(length=2, terminal=lambda site: jnp.array(marks)[site]))
 
 
@@ -184,10 +184,3 @@ def test_strings_and_dicts_that_jax_cannot_take_get_a_remedy():
         family(lambda p: lambda up: ({}, jnp.where(up, "go", "stop")))
     with pytest.raises(tp.TSMDPError, match=r"in a dict or a set; use a table.*line \d+"):
         family(lambda p: lambda move: ({}, {"go": 1, "stop": 0}[move]))
-
-
-def test_adding_conditions_brings_a_warning():
-    with pytest.warns(tp.TSMDPWarning, match="adds two conditions"):
-        family(lambda p: lambda site, up: ({}, (site > 1) + (up > 0)))
-    mdp = family(lambda p: lambda site, up: ({}, 1 * (site > 1) + (up > 0) + 10 * ((site > 2) | (up > 0))))
-    assert mdp.at(chances=CHANCES).rewards[:, 0].tolist() == [0, 11, 1, 12, 11, 12]

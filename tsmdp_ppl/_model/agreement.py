@@ -30,7 +30,7 @@ def require_agreement(program: Program, layout: Layout, draws: dict[str, np.ndar
     """`draws` and `points` are the same draws from the prior, in the user's and the sampler's coordinates."""
 
     def both(point: Point) -> tuple[Array, Array, Array]:
-        values, log_jacobian = program.constrain(point)
+        values, log_jacobian = program.folded(lambda: program.constrain(point))
         member = program.at_values(values)
         probs = successor_probs(layout, tables(layout, member)[0])
         counts = jnp.where(probs > 1e-3, 1 + lax.broadcasted_iota(int, probs.shape, 2), 0)
@@ -43,7 +43,7 @@ def require_agreement(program: Program, layout: Layout, draws: dict[str, np.ndar
         times = None if member.rates is None else jnp.where(layout.allowed, 0.7 / member.rates, 0.0)
         if times is not None:
             ours += row_log_likelihood(member.row_law, jnp.stack([counts.sum(axis=-1), times], axis=-1)).sum()
-        theirs, rewards = program.whole(point, counts, statistics, times)
+        theirs, rewards = program.folded(lambda: program.whole(point, counts, statistics, times))
         return ours, theirs, jnp.isclose(rewards, member.rewards, 1e-6, 1e-9, True).all(where=layout.allowed)
 
     def at_each(points: Point) -> tuple[Array, Array, Array]:

@@ -34,7 +34,7 @@ def map_members(
         hinted: the function gives a pair: `shared` for a later member, and its result.
         numbers_each: its working memory, if that is more than a few copies of the kernel.
     """
-    lanes = min(size, flow.batch_size(max(numbers_each, _WORKING_COPIES * family.layout.next_states.size)))
+    lanes = min(size, flow.batch_size(max(numbers_each, _WORKING_COPIES * family.program.outcomes)))
     return _batch(family, function, static, hinted, size, max(lanes, 1))(dict(values), shared)
 
 

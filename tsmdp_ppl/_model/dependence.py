@@ -12,6 +12,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Literal
 
+from tsmdp_ppl._util.compiler import jaxpr_of
+
 # A value, and where it may vary. None says that it does not depend on the arguments at all.
 _Traced = tuple[Any, Array | None]
 
@@ -39,7 +41,7 @@ def varying(function: Callable[[Any], Array], argument: Any) -> tuple[Array, Arr
 
 
 def _run(closed: Any, arguments: list[_Traced]) -> list[_Traced]:
-    jaxpr = closed.jaxpr
+    jaxpr = jaxpr_of(closed)
     inputs = [*((constant, None) for constant in closed.consts), *arguments]
     known: dict[Any, _Traced] = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
 

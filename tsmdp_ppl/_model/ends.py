@@ -4,15 +4,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
 from tsmdp_ppl._model.criteria import Discounted, Episodes
 from tsmdp_ppl._model.layout import ROW_TOLERANCE, Layout
-from tsmdp_ppl._model.steps.calling import UsersFunction, scalar
-from tsmdp_ppl._model.steps.indexing import misreads
-from tsmdp_ppl._model.steps.rehearsal import rehearse
+from tsmdp_ppl._model.steps.plain import require_plain_condition
+from tsmdp_ppl._model.steps.rows import Rows
 from tsmdp_ppl._model.variables import Variable, Variables
 from tsmdp_ppl._util.checks import first, float_array, read_only, require_memory
 from tsmdp_ppl._util.errors import TSMDPError
@@ -70,17 +68,10 @@ def _terminal_states(layout: Layout, terminal: Any) -> np.ndarray:
     size = layout.shape[0]
     if callable(terminal):
         states = layout.state_variables or Variables((Variable("state", range(size)),))
-        function = UsersFunction("terminal", terminal, states.members)
-
-        def is_terminal(values: dict[str, Any]) -> Any:
-            return scalar("the result of terminal", function(values))
-
-        def over_states(read: Any) -> Any:
-            return jax.vmap(read)(states.numbers(np.arange(size)))
-
-        if rehearse(function):
-            misreads(over_states, is_terminal).refuse("terminal", layout.state_label)
-        return np.flatnonzero(over_states(is_terminal))
+        rows = Rows(states, Variables(()), np.ones((size, 1), dtype=bool))
+        mask = rows.mask("terminal", terminal)
+        require_plain_condition("terminal", terminal, rows)
+        return np.flatnonzero(mask)
     terminal = list(terminal) if isinstance(terminal, set | frozenset) else terminal
     if isinstance(terminal, pd.Series) and terminal.dtype.kind == "b":
         terminal = layout.states.in_order("terminal", terminal)

@@ -195,8 +195,8 @@ def make_family(model: Callable[..., Any], name: str, options: dict[str, Any]) -
     ends = options.pop("criterion"), options.pop("start_probs")
     layout = make_layout(program.shape, successors, rows=program.rows, timed=program.timed, **options)
     layout = with_ends(layout, *ends)
-    found = probe(layout, program, row(values, slice(probes := probes_for(layout))), probes)
-    program.require_indices_in_range(row(values, found.log_prior.argmax()))
+    found = probe(layout, program, row(values, slice(probes := probes_for(program))), probes)
+    program.require_plain_meaning(row(values, found.log_prior.argmax()))
     require_agreement(program, layout, values, points)
     family = Family(name, model, program, layout, values, points, found, found.bounds[0], {})
     if not (layout.dense or program.rows) and family.varies(lambda member: member.next_states).any():

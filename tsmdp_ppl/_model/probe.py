@@ -17,7 +17,7 @@ from tsmdp_ppl._util.precision import as_key, seed_words, to_numpy
 
 PRIOR_PROBES = 512
 _FEW_NUMBERS = 20_000
-_PROBED_SLOTS, _FEWEST_PROBES = 2**25, 8
+_PROBED_OUTCOMES, _FEWEST_PROBES = 2**25, 8
 MOVING_SUCCESSORS = "next_states changes with the parameters; list every possible successor in it instead"
 
 
@@ -63,9 +63,9 @@ def prior_draws(program: Program, size: int = PRIOR_PROBES, seed: int = 0) -> tu
     return to_numpy(Compiled(draws, brief=size * program.free_size <= _FEW_NUMBERS)(seed_words(seed)))
 
 
-def probes_for(layout: Layout) -> int:
-    """How many prior draws to check: fewer for a kernel so large that checking would take longer than planning."""
-    return min(PRIOR_PROBES, max(_FEWEST_PROBES, _PROBED_SLOTS // layout.next_states.size))
+def probes_for(program: Program) -> int:
+    """How many prior draws to check: fewer for a model so large that checking would take longer than planning."""
+    return min(PRIOR_PROBES, max(_FEWEST_PROBES, _PROBED_OUTCOMES // program.outcomes))
 
 
 def probe(layout: Layout, program: Program, values: dict[str, np.ndarray], size: int) -> Findings:

@@ -9,7 +9,7 @@ import inspect
 import math
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -36,16 +36,17 @@ from tsmdp_ppl._model.sites import (
     support_range,
     support_text,
 )
-from tsmdp_ppl._model.steps.constants import remembering
-from tsmdp_ppl._model.steps.indexing import Misreads, misreads
-from tsmdp_ppl._model.steps.sites import rows_of, signature_of
+from tsmdp_ppl._model.steps.constants import remembering, run_checks
+from tsmdp_ppl._model.steps.folding import folded
+from tsmdp_ppl._model.steps.sites import slots_of
 from tsmdp_ppl._util.compiler import Compiled
 from tsmdp_ppl._util.errors import TSMDPError
-from tsmdp_ppl._util.precision import seed_key, to_numpy
+from tsmdp_ppl._util.precision import seed_key
 
+T = TypeVar("T")
 Values = dict[str, Array]
 _HANDLER_STACK = threading.RLock()
-_SMALL_KERNEL = 2000  # slots; checking such a model takes less time than optimising the check would
+_SMALL_MODEL = 2000  # outcomes; checking such a model takes less time than optimising the check would
 
 
 @contextlib.contextmanager
@@ -115,6 +116,7 @@ class Program:
         reward_law: `"bernoulli"` or `"normal"` if the model learns from observed rewards, or else None.
         timed: whether it is in continuous time.
         rows: a step model's `Rows`, or else None.
+        outcomes: how many chances one evaluation works out. A step model has more of these than slots.
         drawable: whether `draw` follows the prior. It does not with factors, scales, masks or improper priors.
     """
 
@@ -127,7 +129,7 @@ class Program:
         self._structures: dict[int, Any] = {}
         with tracing():
             try:
-                jax.eval_shape(self._read_sites, seed_key(0))
+                jax.eval_shape(lambda key: folded(lambda: self._read_sites(key)), seed_key(0))
             except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
                 raise TSMDPError(
                     "the model must work on traced values: use jax.numpy and jnp.where, not NumPy, math or "
@@ -135,18 +137,18 @@ class Program:
                 ) from error
             self.free_size = sum(math.prod(site.free_shape) for site in self.sites if not site.discrete)
             self.discrete_size = sum(math.prod(site.shape) for site in self.sites if site.discrete)
-            self.draw = _frozen(self._draw, seed_key(0))
+            self.draw = self._frozen(self._draw, seed_key(0))
             values, point = jax.eval_shape(self.draw, seed_key(0))
             try:
-                self.at_values = _frozen(self._at_values, values)
-                self.at_point = _frozen(self._at_point, point)
+                self.at_values = self._frozen(self._at_values, values)
+                self.at_point = self._frozen(self._at_point, point)
             except (AssertionError, ValueError) as error:
                 raise TSMDPError(
                     "the model is still random when every latent site has a value. NumPyro cannot set a site "
                     "that is hidden by handlers.block, or in a scan or cond inside handlers.scope, and a plate "
                     f"may not subsample ({type(error).__name__}: {error})"
                 ) from error
-        self.is_small = math.prod(self.shape) <= _SMALL_KERNEL
+        self.is_small = self.outcomes <= _SMALL_MODEL
         self.evaluate = Compiled(self.at_values, brief=self.is_small)
         self.derived = {
             name: leaf.shape for name, leaf in jax.eval_shape(self.at_values, values).derived.items()
@@ -194,17 +196,22 @@ class Program:
             except TSMDPError as error:
                 raise TSMDPError(f"{where.strip()}{', ' * bool(where)}{error}") from None
 
-    def require_indices_in_range(self, values: Values) -> None:
-        """A step model may not depend on an entry beyond the end of an array."""
-        if not (self._indexes and (rows := self.rows)):
-            return
+    def require_plain_meaning(self, values: Values) -> None:
+        """Check that a step model's functions of the variables mean what Python says, at these values."""
+        if self.rows:
+            with tracing(), numpyro.validation_enabled(False):
+                run_checks(lambda: self._trace_given(values))
 
-        def look(values: Values) -> Misreads:
-            with tracing():
-                return misreads(rows.map, signature_of(self._trace_given(values)["J"]))
+    def folded(self, function: Callable[[], T]) -> T:
+        """Call a function that runs the model, so that a step's constants are those of plain Python."""
+        return folded(function) if self.rows else function()
 
-        role = "the events function" if self.timed else "the step"
-        to_numpy(Compiled(look, brief=self.is_small)(values)).refuse(role, rows.label, rows.allowed)
+    def _frozen(self, function: Callable[[Any], Any], example: Any) -> Callable[[Any], Any]:
+        """Return `function` as it is now, for arguments like `example`."""
+        trace = jax.make_jaxpr(lambda argument: self.folded(lambda: function(argument)), return_shape=True)
+        jaxpr, result = trace(example)
+        run, structure = jaxpr_as_fun(jaxpr), jax.tree.structure(result)
+        return lambda argument: jax.tree.unflatten(structure, run(*jax.tree.leaves(argument)))
 
     def _trace_given(self, values: Values) -> Trace:
         return handlers.trace(handlers.substitute(self._without_data, self._substitutes(values))).get_trace()
@@ -246,8 +253,9 @@ class Program:
         with backward:
             trace = self._trace_prior(key)
         self.shape: tuple[int, ...] = checked_shape(trace)
-        self.timed, self.rows = is_timed(trace), rows_of(trace["J"])
-        self._indexes = signature_of(trace["J"]) is not None
+        self.timed, slots = is_timed(trace), slots_of(trace["J"])
+        self.rows = slots.rows if slots else None
+        self.outcomes: int = slots.strays.size if slots else math.prod(self.shape)
         self._successors = trace["J"]["fn"].next_states if self.rows else None
         if not self._trace_prior(key, jnp.zeros(self.shape, dtype=int))["J"]["is_observed"]:
             raise TSMDPError('the site "J" must observe the model\'s argument: add obs=J to it')
@@ -346,13 +354,6 @@ def _is_array(value: Any) -> bool:
         isinstance(value, Array | np.ndarray | np.number | int | float)
         and jnp.result_type(value).kind in "biuf"
     )
-
-
-def _frozen(function: Callable[[Any], Any], example: Any) -> Callable[[Any], Any]:
-    """`function` as it is now, for arguments like `example`."""
-    jaxpr, result = jax.make_jaxpr(function, return_shape=True)(example)
-    run, structure = jaxpr_as_fun(jaxpr), jax.tree.structure(result)
-    return lambda argument: jax.tree.unflatten(structure, run(*jax.tree.leaves(argument)))
 
 
 def _joined(parts: list[Array], dtype: type) -> Array:

@@ -16,6 +16,7 @@ from jax import Array
 from jax.extend.core import Literal
 
 from tsmdp_ppl._model.dependence import ENTRYWISE
+from tsmdp_ppl._util.compiler import jaxpr_of
 
 _ENTRYWISE = ENTRYWISE | {
     *("copy", "cos", "digamma", "div", "erf", "erfc", "exp2", "floor", "is_finite", "lgamma", "mul", "rem"),
@@ -67,7 +68,7 @@ def _taken(array: Any, states: Array, axis: int) -> Array:
 
 
 def _values(closed: Any, arguments: list[_Value], states: Array, sizes: list[int]) -> list[_Value]:
-    jaxpr, constants = closed.jaxpr, [_given(constant, states) for constant in closed.consts]
+    jaxpr, constants = jaxpr_of(closed), [_given(constant, states) for constant in closed.consts]
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
     def read(variable: Any) -> _Value:

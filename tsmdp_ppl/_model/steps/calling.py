@@ -1,15 +1,19 @@
 """Calling a user's function of the variables, and naming the usual mistakes in it."""
 
+import functools
 import inspect
 import re
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tsmdp_ppl._model.steps.folding import USERS_TEXT
+from tsmdp_ppl._model.steps.noise import Outcome
+from tsmdp_ppl._model.steps.operators import ComparedWithText, InvertedNumber, python_operators
 from tsmdp_ppl._model.variables import Variable, Variables
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 
@@ -33,7 +37,19 @@ _REMEDIES: dict[tuple[Any, str], str] = {
         TypeError,
         "<class 'str'>",
     ): "gives a string to jax.numpy; use the string's index in the variable's list",
+    (Exception, InvertedNumber.__name__): (
+        "applies ~ to a whole number, such as a Bernoulli's value or a variable, and so turns "
+        "0 and 1 into -1 and -2; write 1 - x or x == 0"
+    ),
 }
+
+
+class Call(NamedTuple):
+    """One call of a user's function."""
+
+    result: Any
+    noise: Any  # the handler of its sites
+    inverts_a_condition: bool  # whether it applied ~ to one
 
 
 class UsersFunction:
@@ -53,14 +69,49 @@ class UsersFunction:
         self._taken = names if takes_all else [one.name for one in parameters if one.name in names]
         self.role, self.wrapped, self.variables = role, function, variables
 
-    def __call__(self, values: Mapping[str, Array]) -> Any:
+    def __call__(self, values: Mapping[str, Any], noise: Callable[[], Any]) -> Call:
+        """Call it under a new handler from `noise`, with Python's meaning for its operators."""
+        run = functools.partial(self._run, {name: values[name] for name in self._taken}, noise)
         try:
-            return self.wrapped(**{name: values[name] for name in self._taken})
+            try:
+                return run(real_powers=True)
+            except (
+                TypeError,
+                IndexError,
+                ValueError,
+            ):  # A power may serve as an index, or as a mask of bits.
+                return run(real_powers=False)
+        except ComparedWithText as error:
+            raise TSMDPError(f"{self.role} {self._comparison(error.args[0])}{self._line(error)}") from None
         except Exception as error:
             for (kind, pattern), remedy in _REMEDIES.items():
                 if isinstance(error, kind) and re.search(pattern, str(error)):
                     raise TSMDPError(f"{self.role} {remedy}{self._line(error)}") from None
             raise
+
+    def condition(self, values: Mapping[str, Any]) -> Any:
+        """Return the result of a function that says true or false, as a number."""
+        call = self(values, lambda: Outcome([]))
+        if call.noise.sites:
+            raise TSMDPError(f"{self.role} must follow from the variables, and cannot sample a noise")
+        return scalar(f"the result of {self.role}", call.result)
+
+    def _run(self, values: dict[str, Any], noise: Callable[[], Any], *, real_powers: bool) -> Call:
+        with (handler := noise()), python_operators(real_powers=real_powers) as inverted:
+            with jax.named_scope(USERS_TEXT):
+                result = self.wrapped(**values)
+            if any(type(leaf) is InvertedNumber for leaf in jax.tree.leaves(result)):
+                raise TypeError(InvertedNumber.__name__)
+            return Call(result, handler, bool(inverted))
+
+    def _comparison(self, text: str) -> str:
+        for variable in self.variables:
+            if variable.is_text and text in variable.levels:
+                return (
+                    f"compares {variable.name!r} with the string {text!r}, but it is given the index of its value "
+                    f"in the list ({variable}); compare it with {variable.levels.index(text)}"
+                )
+        return f"compares a number with the string {text!r}; a variable of strings is given as an index"
 
     def _line(self, error: Exception) -> str:
         file = getattr(getattr(self.wrapped, "__code__", None), "co_filename", None)
@@ -68,14 +119,17 @@ class UsersFunction:
         return f" (line {frames[-1].lineno}{': ' * bool(frames[-1].line)}{frames[-1].line})" if frames else ""
 
 
-def scalar(what: str, value: Any) -> Array:
+def scalar(what: str, value: Any) -> Any:
+    """Return a user's `value` as one number, of Python's or of JAX's."""
+    if isinstance(value, int | float):
+        return value * 1 if abs(value) < 2**63 else float(value)
     try:
         number = jnp.asarray(value)
     except (TypeError, ValueError):
         raise TSMDPError(f"{what} must be a number, not {value!r:.60}") from None
     if number.shape:
         raise TSMDPError(f"{what} must be one number, not an array of shape {number.shape}")
-    return number * 1
+    return number * 1 if number.dtype == bool else number
 
 
 def following(states: Variables, values: Mapping[str, Array], changes: Any) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""Working out, while a model is being traced, the parts of it that no parameter may change."""
+"""What is done once for a step model, and not at each trace: its tables of constants, and its checks."""
 
 import contextlib
 import contextvars
@@ -6,39 +6,24 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-import jax
-import numpy as np
-from jax.interpreters.partial_eval import dce_jaxpr
-
-from tsmdp_ppl._util.compiler import Compiled, is_traced
+from tsmdp_ppl._model.steps.folding import Evaluation
+from tsmdp_ppl._util.compiler import is_traced
 from tsmdp_ppl._util.errors import TSMDPError
-from tsmdp_ppl._util.precision import to_numpy
 
 T = TypeVar("T")
 _memory: contextvars.ContextVar[tuple[dict[int, Any], Iterator[int]]] = contextvars.ContextVar("memory")
+_checking = contextvars.ContextVar("checking", default=False)
 
 
-def constant(function: Callable[[], Any], *, brief: bool, what: str, remedy: str) -> Any:
-    """Its results in NumPy. It may close over traced parameters, if the results do not depend on them."""
-    closed, shapes = jax.make_jaxpr(function, return_shape=True)()
-    traced = [is_traced(part) for part in closed.consts]
-    constants = [
-        np.zeros(part.shape, part.dtype) if unknown else part
-        for part, unknown in zip(closed.consts, traced, strict=True)
-    ]
-
-    def run(constants: list[Any]) -> Any:
-        return jax.core.eval_jaxpr(closed.jaxpr, constants)
-
-    with jax.core.eval_context():
-        opened = jax.make_jaxpr(run)(constants).jaxpr
-        used = dce_jaxpr(opened, [True] * len(opened.outvars))[1]
-        if any(itertools.compress(traced, used)):
-            raise TSMDPError(
-                f"{what} depends on a parameter; {remedy}. (If it only reads a table that the model made with "
-                "jax.numpy, make that table with NumPy, and read it as jnp.array(table)[index].)"
-            )
-        return jax.tree.unflatten(jax.tree.structure(shapes), to_numpy(Compiled(run, brief=brief)(constants)))
+def constant(function: Callable[[], Any], what: str, remedy: str) -> Any:
+    """Return its results in NumPy. It may close over traced parameters, if the results do not depend on them."""
+    results = Evaluation(function).results()
+    if is_traced(results):
+        raise TSMDPError(
+            f"{what} depends on a parameter; {remedy}. (If it only reads a table that the model made with "
+            "jax.numpy, make that table with NumPy, and read it as jnp.array(table)[index].)"
+        )
+    return results
 
 
 @contextlib.contextmanager
@@ -56,3 +41,23 @@ def remembered(make: Callable[[], T]) -> T:
     if (call := next(calls)) not in memory:
         memory[call] = make()
     return memory[call]
+
+
+class _Checked(BaseException):
+    """The model's step has been checked, and the rest of the model need not run."""
+
+
+def run_checks(model: Callable[[], Any]) -> None:
+    """Run a step model whose parameters are plain numbers, as far as the checks that it passes to `offer_checks`."""
+    token = _checking.set(True)
+    try:
+        with contextlib.suppress(_Checked):
+            model()
+    finally:
+        _checking.reset(token)
+
+
+def offer_checks(check: Callable[[], None]) -> None:
+    if _checking.get():
+        check()
+        raise _Checked

@@ -15,12 +15,14 @@ from numpy.typing import ArrayLike
 from tsmdp_ppl._model.layout import ROW_TOLERANCE
 from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._model.steps.calling import UsersFunction, following, scalar
-from tsmdp_ppl._model.steps.constants import remembered
-from tsmdp_ppl._model.steps.indexing import signature
+from tsmdp_ppl._model.steps.constants import offer_checks, remembered
+from tsmdp_ppl._model.steps.folding import Evaluation
 from tsmdp_ppl._model.steps.noise import Noise, Outcome
-from tsmdp_ppl._model.steps.rehearsal import rehearse
+from tsmdp_ppl._model.steps.plain import CALLS, checked_rows, require_plain_condition, require_plain_meaning
+from tsmdp_ppl._model.steps.randomness import require_no_own_draws
 from tsmdp_ppl._model.steps.rows import UNUSED, Rows, Slots, Values, make_rows, require_room
 from tsmdp_ppl._model.steps.sites import emit
+from tsmdp_ppl._model.steps.undefined import require_defined, signature
 from tsmdp_ppl._util.checks import first
 from tsmdp_ppl._util.compiler import is_traced
 from tsmdp_ppl._util.errors import TSMDPError
@@ -52,16 +54,16 @@ def dynamics(
     """
     rows = remembered(lambda: make_rows(states, actions, allowed))
     stepper = _Stepper(rows, UsersFunction("the step", step, rows.variables))
-    indexes = remembered(lambda: rehearse(stepper.step))
+    remembered(lambda: require_no_own_draws("the step", step))
     sizes = remembered(stepper.sizes)
     slots = remembered(lambda: Slots(rows, stepper.successors(sizes)))
+    offer_checks(lambda: stepper.require_meaning(sizes, allowed))
     factors, payoffs = rows.map(stepper.each_outcome(sizes, functools.partial(_weighed, sizes)))
     chances = math.prod(factors, start=jnp.ones(payoffs.shape))
     rewards = jnp.sum(chances * jnp.where(jnp.isfinite(payoffs) | (chances > 0), payoffs, 0.0), axis=-1)
     if not is_traced(chances):
         stepper.check(sizes, slots, factors, chances)
-    sound, row_signature = ~slots.leaks(chances).any(axis=-1), functools.partial(stepper.signature, sizes)
-    emit(slots, slots.merged(chances), rewards, sound, obs, row_signature if indexes else None)
+    emit(slots, slots.merged(chances), rewards, ~slots.leaks(chances).any(axis=-1), obs)
     return rewards
 
 
@@ -101,26 +103,61 @@ class _Stepper:
     step: UsersFunction
 
     def take(self, values: Values, offsets: Sequence[Array]) -> _Taken:
-        with (outcome := Outcome(offsets)):
-            result = self.step(values)
+        call = self.step(values, lambda: Outcome(offsets))
+        return _Taken(call.noise.sites, *self._parts(values, call.result))
+
+    def _parts(self, values: Values, result: Any) -> tuple[Values, Any]:
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise TSMDPError(
                 "the step must return a dict of the state variables that change, and then the reward"
             )
-        after = following(self.rows.states, values, result[0])
-        return _Taken(outcome.sites, after, scalar("the reward", result[1]) * 1.0)
+        return following(self.rows.states, values, result[0]), scalar("the reward", result[1]) * 1.0
 
     def each_outcome(self, sizes: _Sizes, read: Callable[[_Taken], Any]) -> Callable[[Values], Any]:
         """A function of the variables that gives [O, ...]: what `read` finds in each outcome."""
         offsets = _offsets(sizes, np.arange(count := _count(sizes)))
         return lambda values: jax.vmap(lambda at: read(self.take(values, at)), axis_size=count)(offsets)
 
-    def signature(self, sizes: _Sizes, values: Values) -> Array:
-        def read(taken: _Taken) -> Any:
-            return _weighed(sizes, taken), self.rows.successor(taken.following)
+    def require_meaning(self, sizes: _Sizes, allowed: Any) -> None:
+        """Check that the step and `allowed` mean what Python says. The parameters must not be traced."""
 
-        (factors, payoffs), successors = self.each_outcome(sizes, read)(values)
-        return signature(math.prod(factors, start=jnp.ones(payoffs.shape)), successors, payoffs)
+        def consequences(taken: _Taken) -> tuple[Any, Array, Array]:
+            chance = math.prod(_weighed(sizes, taken)[0], start=1.0)
+            return chance, self.rows.successor(taken.following), taken.reward
+
+        def read(values: Values, result: Any) -> dict[str, Any]:
+            after, reward = self._parts(values, result)
+            return {f"the next value of {name!r}": after[name] for name in after} | {"the reward": reward}
+
+        if callable(allowed):
+            require_plain_condition("allowed", allowed, self.rows)
+        in_row = self.each_outcome(sizes, consequences)
+        require_defined("the step", self.rows, lambda values: signature(*in_row(values)))
+        require_plain_meaning(self.step, read, self.rows, *self._cases(sizes))
+
+    def _cases(self, sizes: _Sizes) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+        """Choose states, actions and values of the noise to check, among the outcomes that have a chance."""
+
+        def over(states: np.ndarray, actions: np.ndarray, function: Any, *columns: Any) -> Any:
+            numbers = self.rows.states.numbers(states) | self.rows.actions.numbers(actions)
+            return Evaluation(lambda: jax.vmap(function)(numbers, *columns)).results()
+
+        def chance(taken: _Taken) -> Any:
+            return math.prod(_weighed(sizes, taken)[0], start=1.0)
+
+        def noise(values: Values, offsets: Sequence[Array]) -> list[Array]:
+            return [site.value for site in self.take(values, offsets).sites]
+
+        states, actions = checked_rows(self.rows)
+        possible = over(states, actions, self.each_outcome(sizes, chance)) > 0
+        generator, chosen = np.random.default_rng(0), []
+        for row, outcomes in enumerate(map(np.flatnonzero, possible)):
+            # The greatest noise comes first in a third of the rows, and the least in another third.
+            ordered = [*outcomes[[-1, 0]][row % 3 :], *generator.permutation(outcomes)[:CALLS]]
+            chosen += [(row, at) for at in list(dict.fromkeys(ordered))[: max(1, CALLS // 2 // len(states))]]
+        picked, outcome = np.transpose(chosen)
+        states, actions = states[picked], actions[picked]
+        return states, actions, over(states, actions, noise, _offsets(sizes, outcome))
 
     def _sites(self) -> list[tuple[str, tuple[int, ...], Any]]:
         """Each one's name and shape, and its `widest` unless that has to be worked out."""
@@ -152,9 +189,7 @@ class _Stepper:
 
         remedy = "let the parameter set chances, and not the number of values"
         what = f"the range of the noise {name!r}"
-        return self.rows.constant(self.each_outcome(earlier, read), _count(earlier), what, remedy).max(
-            (0, 1, 2)
-        )
+        return self.rows.constant(self.each_outcome(earlier, read), what, remedy).max((0, 1, 2))
 
     def successors(self, sizes: _Sizes) -> np.ndarray:
         def successor(taken: _Taken) -> Array:
@@ -163,7 +198,7 @@ class _Stepper:
 
         def table(read: Callable[[_Taken], Any], what: str) -> Any:
             remedy = "let the parameter set the chances of a noise, and the noise set the next state"
-            return self.rows.constant(self.each_outcome(sizes, read), _count(sizes), what, remedy)
+            return self.rows.constant(self.each_outcome(sizes, read), what, remedy)
 
         try:
             return table(successor, "the next state")

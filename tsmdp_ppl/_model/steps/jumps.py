@@ -1,5 +1,6 @@
 """`jumps`: a model in continuous time, from its events."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,12 +13,13 @@ from numpy.typing import ArrayLike
 
 from tsmdp_ppl._model.holding import HoldingTimes
 from tsmdp_ppl._model.steps.calling import UsersFunction, following, scalar
-from tsmdp_ppl._model.steps.constants import remembered
-from tsmdp_ppl._model.steps.indexing import signature
+from tsmdp_ppl._model.steps.constants import offer_checks, remembered
 from tsmdp_ppl._model.steps.noise import Outcome
-from tsmdp_ppl._model.steps.rehearsal import rehearse
+from tsmdp_ppl._model.steps.plain import checked_rows, require_plain_condition, require_plain_meaning
+from tsmdp_ppl._model.steps.randomness import require_no_own_draws
 from tsmdp_ppl._model.steps.rows import Rows, Slots, Values, make_rows, require_room
 from tsmdp_ppl._model.steps.sites import emit
+from tsmdp_ppl._model.steps.undefined import require_defined, signature
 from tsmdp_ppl._util.checks import first
 from tsmdp_ppl._util.compiler import is_traced
 from tsmdp_ppl._util.errors import TSMDPError
@@ -57,8 +59,15 @@ def jumps(
         found = listed(values)
         return signature(found.rates, rows.successor(found.following), found.lumps) + jnp.arcsinh(found.flow)
 
-    indexes = remembered(lambda: rehearse(function))
+    def require_meaning() -> None:
+        if callable(allowed):
+            require_plain_condition("allowed", allowed, rows)
+        require_defined(function.role, rows, row_signature)
+        require_plain_meaning(function, functools.partial(_named, rows), rows, *checked_rows(rows))
+
+    remembered(lambda: require_no_own_draws(function.role, events))
     slots = remembered(lambda: _slots(rows, listed))
+    offer_checks(require_meaning)
     found = rows.map(listed)
     rates, scale = jnp.where(found.rates > 0, found.rates, 0.0), abs(found.rates).sum(axis=-1, keepdims=True)
     merged = slots.merged(rates)
@@ -70,7 +79,7 @@ def jumps(
     lumps = jnp.where(jnp.isfinite(found.lumps) | (rates > 0), found.lumps, 0.0)
     probs = merged / jnp.where(totals > 0, totals, 1.0)[..., None]
     rewards, sound = found.flow + (rates * lumps).sum(axis=-1), ~(negative | leaks).any(axis=-1)
-    counts = emit(slots, probs, rewards, sound, obs, row_signature if indexes else None)
+    counts = emit(slots, probs, rewards, sound, obs)
     numpyro.sample("T", HoldingTimes(totals, jnp.asarray(counts).sum(axis=-1)), obs=times)
 
 
@@ -82,13 +91,29 @@ class _Events(NamedTuple):
 
 
 def _read(rows: Rows, function: UsersFunction, values: Values) -> _Events:
-    with (outcome := Outcome([])):
-        result = function(values)
+    result, outcome, _ = function(values, lambda: Outcome([]))
     if outcome.sites:
         raise TSMDPError(
             f"an event has no noise, such as {outcome.sites[0].name!r}; list each outcome as an event of its own, "
             "whose rate is multiplied by its chance"
         )
+    each, flow = _parts(rows, values, result)
+    require_room(rows.states.size, rows.actions.size, len(each))
+    return _Events._make([*jax.tree.map(lambda *parts: jnp.stack(parts), *each), flow])
+
+
+def _named(rows: Rows, values: Values, result: Any) -> dict[str, Any]:
+    """Return every number in the result of an events function, by what a message would call it."""
+    each, flow = _parts(rows, values, result)
+    found = {"the reward per unit of time": flow}
+    for event, (rate, lump, after) in enumerate(each, 1):
+        found |= {f"the rate of event {event}": rate, f"the reward of event {event}": lump}
+        found |= {f"the value of {name!r} after event {event}": after[name] for name in after}
+    return found
+
+
+def _parts(rows: Rows, values: Values, result: Any) -> tuple[list[tuple[Any, Any, Values]], Any]:
+    """Return each event's rate, lump reward and next values, and then the reward per unit of time."""
     if not (
         _is_list(result, 2, 2)
         and _is_list(result[0], 1, np.inf)
@@ -98,7 +123,6 @@ def _read(rows: Rows, function: UsersFunction, values: Values) -> _Events:
             "the events function must return a list of events, and then the reward per unit of time; an event is "
             "(rate, changes) or (rate, changes, lump reward)"
         )
-    require_room(rows.states.size, rows.actions.size, len(result[0]))
     each = [
         (
             scalar("an event's rate", rate) * 1.0,
@@ -107,8 +131,7 @@ def _read(rows: Rows, function: UsersFunction, values: Values) -> _Events:
         )
         for rate, changes, *lump in result[0]
     ]
-    stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *each)
-    return _Events._make([*stacked, scalar("the reward per unit of time", result[1]) * 1.0])
+    return each, scalar("the reward per unit of time", result[1]) * 1.0
 
 
 def _is_list(value: Any, shortest: float, longest: float) -> bool:
@@ -118,7 +141,7 @@ def _is_list(value: Any, shortest: float, longest: float) -> bool:
 def _slots(rows: Rows, listed: Callable[[Values], _Events]) -> Slots:
     remedy = "list each possible change as an event, and let the parameter set their rates"
     return Slots(
-        rows, rows.constant(lambda at: rows.successor(listed(at).following), 4, "an event's change", remedy)
+        rows, rows.constant(lambda at: rows.successor(listed(at).following), "an event's change", remedy)
     )
 
 

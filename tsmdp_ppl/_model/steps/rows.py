@@ -12,10 +12,10 @@ from jax import Array
 
 from tsmdp_ppl._model.labels import Labels, in_order
 from tsmdp_ppl._model.layout import checked_mask, named_row
-from tsmdp_ppl._model.steps.calling import UsersFunction, scalar
+from tsmdp_ppl._model.steps.calling import UsersFunction
 from tsmdp_ppl._model.steps.constants import constant
-from tsmdp_ppl._model.steps.indexing import misreads
-from tsmdp_ppl._model.steps.rehearsal import rehearse
+from tsmdp_ppl._model.steps.folding import folded
+from tsmdp_ppl._model.steps.randomness import require_no_own_draws
 from tsmdp_ppl._model.variables import Variable, Variables, make_variables
 from tsmdp_ppl._util.checks import first, require_memory
 from tsmdp_ppl._util.errors import TSMDPError
@@ -23,7 +23,6 @@ from tsmdp_ppl._util.errors import TSMDPError
 Values = dict[str, Array]
 OUT_OF_RANGE, UNUSED = -1, -2  # in the place of a successor
 _WORKING_COPIES = 16
-_FEW_NUMBERS = 100_000
 # Up to this many slots, a masked sum for each is faster than a scatter.
 _FEW_SLOTS = 8
 
@@ -39,6 +38,8 @@ class Rows:
         return self.states.members + self.actions.members
 
     def label(self, state: int, action: int) -> str:
+        if not self.actions.members:
+            return f"state ({self.states.label(state)})"
         return named_row(self.states, self.actions, state, action)
 
     def values(self, state: int, action: int) -> Values:
@@ -54,15 +55,19 @@ class Rows:
         if not everywhere:
             taken = np.where(self.allowed, taken, self.allowed.argmax(axis=1)[:, None])
         # Nested, so that JAX works out only once what depends on the state alone, or on the action alone.
-        in_state = jax.vmap(lambda state, action: function(state | action), (None, 0))
-        return jax.vmap(in_state, (0, None if everywhere else 0))(
-            self.states.numbers(np.arange(states)), self.actions.numbers(taken)
-        )
+        in_state = jax.vmap(lambda state, action: function(state | action), (None, 0), axis_size=actions)
+        numbers = self.states.numbers(np.arange(states)), self.actions.numbers(taken)
+        return folded(lambda: jax.vmap(in_state, (0, None if everywhere else 0))(*numbers))
 
-    def constant(self, function: Callable[[Values], Any], outcomes: int, what: str, remedy: str) -> Any:
-        """`map` in NumPy, for a function of this many outcomes that may not depend on the parameters."""
-        brief = self.allowed.size * outcomes <= _FEW_NUMBERS
-        return constant(lambda: self.map(function), brief=brief, what=what, remedy=remedy)
+    def constant(self, function: Callable[[Values], Any], what: str, remedy: str) -> Any:
+        """Return `map` in NumPy, for a function that may not depend on the parameters."""
+        return constant(lambda: self.map(function), what, remedy)
+
+    def mask(self, role: str, condition: Any) -> np.ndarray:
+        """Return where a user's function of the variables is true, as `[S, A]`."""
+        function = UsersFunction(role, condition, self.variables)
+        require_no_own_draws(role, condition)
+        return np.array(self.constant(function.condition, role, "it must follow from the variables"))
 
     def successor(self, following: Mapping[str, Array]) -> Array:
         places = [variable.places(following[variable.name], jnp) for variable in self.states.members]
@@ -92,18 +97,7 @@ def make_rows(states: Any, actions: Any, allowed: Any) -> Rows:
     require_room(of_state.size, of_action.size, 1)
     rows = Rows(of_state, of_action, np.ones((of_state.size, of_action.size), dtype=bool))
     if callable(allowed):
-        function = UsersFunction("allowed", allowed, rows.variables)
-        remedy = "what may be done must follow from the state"
-
-        def is_allowed(values: Values) -> Array:
-            return scalar("the result of allowed", function(values))
-
-        if rehearse(function):
-            found = constant(
-                lambda: misreads(rows.map, is_allowed), brief=True, what="allowed", remedy=remedy
-            )
-            found.refuse("allowed", rows.label)
-        allowed = rows.constant(is_allowed, 1, "allowed", remedy)
+        allowed = rows.mask("allowed", allowed)
     if isinstance(allowed, pd.DataFrame):
         by_state = Labels("state", of_state.size, of_state.labels(), of_state)
         by_action = Labels("action", of_action.size, of_action.labels(), of_action)

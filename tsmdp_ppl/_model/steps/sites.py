@@ -6,28 +6,21 @@ import jax.numpy as jnp
 import numpyro
 from jax import Array
 
-from tsmdp_ppl._model.steps.rows import Rows, Slots
+from tsmdp_ppl._model.steps.rows import Slots
 from tsmdp_ppl._model.transitions import MergedTransitions
 
 
-def emit(slots: Slots, probs: Array, rewards: Array, sound: Any, obs: Any, row_signature: Any) -> Array:
+def emit(slots: Slots, probs: Array, rewards: Array, sound: Any, obs: Any) -> Array:
     """The sites "reward" and "J", and the value of the latter.
 
     A traced model cannot raise an error. So a row that is not `sound` gets a reward of NaN, which costs the sampler
     nothing, and whoever finds that runs the model again on plain numbers, to be told the cause.
-
-    `row_signature` gives the `signature` at some values of the variables. It is None if the model indexes no array.
     """
     numpyro.deterministic("reward", jnp.where(slots.rows.allowed, jnp.where(sound, rewards, jnp.nan), 0.0))
     kernel = MergedTransitions(probs, slots.next_states)
-    return numpyro.sample("J", kernel, obs=obs, infer={"rows": slots.rows, "signature": row_signature})
+    return numpyro.sample("J", kernel, obs=obs, infer={"slots": slots})
 
 
-def rows_of(site: dict[str, Any]) -> Rows | None:
-    """Those of a site "J", if a step model emitted it."""
-    return site["infer"].get("rows")
-
-
-def signature_of(site: dict[str, Any]) -> Any:
-    """The `row_signature` of a site "J", or None."""
-    return site["infer"].get("signature")
+def slots_of(site: dict[str, Any]) -> Slots | None:
+    """Return the slots of a site "J", if a step model emitted it."""
+    return site["infer"].get("slots")
