@@ -146,4 +146,7 @@ class Slots:
 
     def leaks(self, weights: Array, scale: Any = 1.0) -> Any:
         """[S, A, O]: the outcomes that lead out of range, with more weight than the rounding of `scale`."""
+        if not self.strays.any():
+            # XLA would reduce a full table of False while it compiles, at great cost in time and memory.
+            return np.zeros((*self.rows.allowed.shape, 1), dtype=bool)
         return self.strays & (weights > 16 * jnp.finfo(weights.dtype).eps * scale)
