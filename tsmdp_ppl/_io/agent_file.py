@@ -67,7 +67,7 @@ def read_observations(path: str | os.PathLike[str], family: Family) -> History:
     if not {"history.counts", "history.visits"} <= arrays.keys():
         raise TSMDPError(f"{path} is damaged: its counts are missing")
     parts: Any = [arrays.get(f"history.{name}") for name in ("counts", "visits", "rewards", "times")]
-    saved = History(*parts[:3], times=parts[3])
+    saved = History(*parts)
     if "observed" not in header and not has_same_slots(family, header["fingerprint"]):
         raise TSMDPError(
             f"{path} does not name what it observed, and this model has other names or successors; load it with "

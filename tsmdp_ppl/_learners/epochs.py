@@ -8,7 +8,6 @@ from jax import Array
 
 from tsmdp_ppl._util.checks import whole_number
 from tsmdp_ppl._util.errors import unknown
-from tsmdp_ppl._util.records import Extended
 
 
 class Epoch(NamedTuple):
@@ -22,15 +21,10 @@ class Epoch(NamedTuple):
     start_state: Array
     visits: Array  # to the state and action of the step that was just learnt from, that one included
     visits_before: Array  # the same, when this epoch began
-
-
-class EpisodicEpoch(Extended, Epoch):
-    """What a rule is given in a model with episodes."""
-
-    extras = ("stage", "episodes", "episode_length")
+    # These are None in a model without episodes.
     stage: Any = None  # steps taken in this episode, which is 0 if one has just ended
     episodes: Any = None  # those that have ended
-    episode_length: Any = None  # the limit, or None
+    episode_length: Any = None  # the limit, if there is one
 
 
 class EpochRule(abc.ABC):
@@ -115,7 +109,7 @@ class Doubling(EpochRule):
 class Episode(EpochRule):
     """With each episode. One that has no limit also gets a new draw after max(200, 3 sqrt(t)) steps."""
 
-    def ends(self, epoch: Any) -> Array:
+    def ends(self, epoch: Epoch) -> Array:
         if epoch.episode_length is not None:
             return epoch.stage == 0
         return (epoch.stage == 0) | (

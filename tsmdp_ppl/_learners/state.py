@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array, lax
 
 from tsmdp_ppl._learners.base import Learner
-from tsmdp_ppl._learners.epochs import EpisodicEpoch, Epoch, EpochRule, as_rule
+from tsmdp_ppl._learners.epochs import Epoch, EpochRule, as_rule
 from tsmdp_ppl._learners.known_rewards import informed
 from tsmdp_ppl._learners.policies import conformed, drawn_action, is_stochastic
-from tsmdp_ppl._model.data import History, Step, as_step, empty_history, step_numbers
+from tsmdp_ppl._model.data import STEP_WIDTH, History, Step, as_step, empty_history, step_numbers
 from tsmdp_ppl._model.layout import Layout
 from tsmdp_ppl._model.rewards import statistics_of
 from tsmdp_ppl._parametric import family_of
@@ -60,7 +60,7 @@ def action_of(policy: Array, state: Array, clock: Clock, words: Array) -> Array:
 
 
 def start(learner: Learner, seed: int, delay: int = 0) -> AgentState:
-    delayed = np.zeros((delay, len(Step._fields))) if delay else None
+    delayed = np.zeros((delay, STEP_WIDTH)) if delay else None
     return _blank(learner)._replace(key=seed_words(seed, LEARNER_STREAM), delayed=delayed)
 
 
@@ -128,12 +128,13 @@ def update(learner: Learner, agent: AgentState, step: Step) -> AgentState:
 
 
 def _with_step(history: History, step: Step, arrived: Array | None) -> History:
-    row, (counts, visits, rewards) = (step.state, step.action), history
+    row, (counts, visits, rewards, times) = (step.state, step.action), history
     weight = 1 if arrived is None else 1 * arrived
     if rewards is not None and step.reward is not None:
         rewards = added(rewards, row, weight * statistics_of(step.reward))
-    times = None if step.duration is None else added(history.times, row, weight * step.duration)
-    return History(added(counts, (*row, step.slot), weight), added(visits, row, weight), rewards, times=times)
+    if step.duration is not None:
+        times = added(times, row, weight * step.duration)
+    return History(added(counts, (*row, step.slot), weight), added(visits, row, weight), rewards, times)
 
 
 def tick(
@@ -147,7 +148,7 @@ def tick(
     if stage is not None:
         away = episode_goes_on(layout, stage, next_state)
         stage, episodes = (stage + 1) * away, episodes + 1 - away
-        epoch = EpisodicEpoch(*epoch, stage=stage, episodes=episodes, episode_length=layout.length)
+        epoch = epoch._replace(stage=stage, episodes=episodes, episode_length=layout.length)
     ended = rule.ends(epoch)
     return Clock(
         time + 1, epochs, length + 1, previous, longest, cut + (ended & away), ended, stage, episodes

@@ -14,45 +14,33 @@ from tsmdp_ppl._model.rewards import checked_statistics
 from tsmdp_ppl._model.support import conceivable, possible, possible_slots, why_impossible
 from tsmdp_ppl._util.checks import first, float_array
 from tsmdp_ppl._util.errors import TSMDPError
-from tsmdp_ppl._util.records import Extended
 
 
-class _History(NamedTuple):
+class History(NamedTuple):
+    """All that has been observed: `counts[S, A, K]`, `visits[S, A]`, any `rewards[S, A, 3]` and any `times[S, A]`."""
+
     counts: Array  # [S, A, K], the paper's J
     visits: Array  # [S, A]
     rewards: Array | None = None  # [S, A, 3] count, sum and sum of squares, if the model learns from them
+    times: Any = None  # [S, A] the time spent in each row, in continuous time
 
 
-class History(Extended, _History):
-    """All that has been observed: `counts[S, A, K]`, `visits[S, A]` and any `rewards[S, A, 3]`.
+class Step(NamedTuple):
+    """One transition: its `state`, `action`, `slot`, `next_state`, any `reward` and any `duration`, each a scalar."""
 
-    In continuous time it also has `times[S, A]`, the time spent in each row, which is given by keyword.
-    """
-
-    extras = ("times",)
-    times: Any = None
-
-
-class _Step(NamedTuple):
     state: Array
     action: Array
     slot: Array  # where `counts[state, action]` records it
     next_state: Array
     reward: Array | None = None  # if the model learns from rewards
+    duration: Any = None  # of the wait for it, in continuous time
 
 
-class Step(Extended, _Step):
-    """One transition: its `state`, `action`, `slot`, `next_state` and any `reward`, each a scalar.
-
-    In continuous time it also has the `duration` of the wait for it, which is given by keyword.
-    """
-
-    extras = ("duration",)
-    duration: Any = None
+STEP_WIDTH = 5  # the length of `step_numbers`
 
 
 def step_numbers(step: Step) -> Array:
-    """[5]: its fields, with any duration in the place of the reward."""
+    """[STEP_WIDTH]: its fields, with any duration in the place of the reward."""
     measured = next((number for number in (step.reward, step.duration) if number is not None), 0.0)
     return jnp.stack([*step[:4], measured], dtype=float)
 

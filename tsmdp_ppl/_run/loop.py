@@ -15,7 +15,7 @@ from tsmdp_ppl._learners import state
 from tsmdp_ppl._learners.base import Learner
 from tsmdp_ppl._learners.known_rewards import informed
 from tsmdp_ppl._learners.state import ENVIRONMENT_STREAM, AgentState
-from tsmdp_ppl._model.data import Step, as_step
+from tsmdp_ppl._model.data import STEP_WIDTH, as_step
 from tsmdp_ppl._model.mdp import layout_of
 from tsmdp_ppl._run.environment import Environment
 from tsmdp_ppl._run.recorder import BLOCK, Position, Recorder, after_stretch, first_position, is_suboptimal
@@ -47,7 +47,7 @@ class Chunk(NamedTuple):
     stretches: Any  # [] at most
     longest: Any = np.int64(BLOCK)
     stop: Any = np.int64(2**62)  # the time at which the environment stops being the true one
-    observed: Any = np.zeros((MAX_OBSERVED, len(Step._fields)))  # `step_numbers` in each row
+    observed: Any = np.zeros((MAX_OBSERVED, STEP_WIDTH))  # `step_numbers` in each row
     num_observed: Any = np.int64(0)
 
 

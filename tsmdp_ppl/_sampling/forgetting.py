@@ -62,10 +62,8 @@ def read(faded: Faded, half_life: float) -> tuple[Faded, Array]:
 def _caught_up(faded: Faded, half_life: float) -> Faded:
     kept = jnp.exp2((faded.row_times - faded.time) / half_life)
     history = jax.tree.map(lambda table: (table.T * kept.T).T, faded.history)
-    counts, visits, rewards = history
+    counts, rewards = history.counts, history.rewards
     if rewards is not None:
         rewards = jnp.where(rewards[..., :1] > _FORGOTTEN, rewards, 0.0)
-    history = history._replace(
-        counts=jnp.where(counts > _FORGOTTEN, counts, 0.0), visits=visits, rewards=rewards
-    )
+    history = history._replace(counts=jnp.where(counts > _FORGOTTEN, counts, 0.0), rewards=rewards)
     return faded._replace(history=history, row_times=jnp.full_like(faded.row_times, faded.time))
