@@ -23,6 +23,38 @@ def shop(J=None, R=None):
     numpyro.sample("R", tp.Rewards(dist.Bernoulli(pays)), obs=R)
 
 
+def shelf(law, J=None):
+    """A step with capped noise."""
+    demand = numpyro.sample("demand", dist.Gamma(3.0, 1.0))
+
+    def step(stock, order):
+        held = jnp.minimum(stock + order, 3)
+        sold = numpyro.sample("sold", tp.Capped(law(demand), held))
+        return {"stock": held - sold}, 3 * sold - order - 0.3 * (held - sold) - held / 10
+
+    tp.dynamics(step, states={"stock": 4}, actions={"order": 3}, obs=J)
+
+
+def poisson_shelf(J=None):
+    shelf(dist.Poisson, J)
+
+
+def dispersed_shelf(J=None):
+    shelf(lambda mean: dist.NegativeBinomial2(mean, 9.0), J)
+
+
+def desk(J=None, T=None):
+    """A queue in continuous time."""
+    arrival = numpyro.sample("arrival", dist.Gamma(2.0, 1.0))
+
+    def events(waiting, fast):
+        arrive = arrival * (waiting < 2), {"waiting": jnp.minimum(waiting + 1, 2)}
+        leave = (1.0 + fast) * (waiting > 0), {"waiting": jnp.maximum(waiting - 1, 0)}, 2.0
+        return [arrive, leave], -0.5 * waiting - 1.2 * fast
+
+    tp.jumps(events, states={"waiting": 3}, actions={"fast": 2}, obs=J, times=T)
+
+
 def fading(tries):
     return 1 / (1 + tries)
 
@@ -45,6 +77,10 @@ class Curious(tp.Learner):
         return state, (self.tastes * self.interest(state["tries"]) * noise).argmax(axis=1)
 
 
+def _on_demands(model, criterion):
+    return tp.ParametricMDP(model, criterion=criterion).on_grid(demand=[0.3, 0.6, 1.0, 1.4, 3.0])
+
+
 @functools.cache
 def family(name):
     """A family and a truth."""
@@ -55,6 +91,9 @@ def family(name):
         "inventory": (lambda: models.inventory().on_grid(demand=[1.0, 2.0, 3.0, 5.0]), {"demand": 2.0}),
         "shop": (lambda: tp.ParametricMDP(shop), {"busy": 1, "up": 0.6}),
         "shop grid": (lambda: family("shop")[0].on_grid(up=[0.3, 0.6, 0.9]), {"busy": 1, "up": 0.6}),
+        "discounted": (functools.partial(_on_demands, poisson_shelf, tp.Discounted(0.9)), {"demand": 1.0}),
+        "episodic": (functools.partial(_on_demands, dispersed_shelf, tp.Episodes(6)), {"demand": 1.0}),
+        "timed": (lambda: tp.ParametricMDP(desk).on_grid(arrival=[0.2, 1.0, 4.0]), {"arrival": 1.0}),
     }[name]
     mdp = build()
     return mdp, mdp.at(**truth)
@@ -74,10 +113,19 @@ AGENTS = {
     "users": ("grid", functools.partial(Curious, epochs=7)),
 }
 
+# These have no file of version 1.
+LATER_AGENTS = {
+    "tsmdp_discounted_step": ("discounted", tp.TSMDP),
+    "tsmdp_episodic_step": ("episodic", tp.TSMDP),
+    "tsmdp_timed": ("timed", tp.TSMDP),
+    "tsmdp_half_life": ("shop grid", functools.partial(tp.TSMDP, half_life=15)),
+}
+
 
 def learner_and_truth(name):
-    mdp, truth = family(AGENTS[name][0])
-    return AGENTS[name][1](mdp), truth
+    model, make = (AGENTS | LATER_AGENTS)[name]
+    mdp, truth = family(model)
+    return make(mdp), truth
 
 
 def play(agent, truth, steps, seed, state=0):
@@ -87,7 +135,10 @@ def play(agent, truth, steps, seed, state=0):
         actions.append(agent.act(state))
         row = state, actions[-1]
         state = int(truth.next_states[row][truth.probs[row].cumsum().searchsorted(move)])
-        agent.observe(*row, state, None if agent.rewards is None else float(luck < truth.rewards[row]))
+        reward = None if agent.rewards is None else float(luck < truth.rewards[row])
+        duration = None if truth.rates is None else -np.log(luck) / truth.rates[row]
+        agent.observe(*row, state, reward, duration=duration)
+        state = truth.start_state if agent.stage == 0 else state
     return actions, state
 
 
@@ -95,3 +146,14 @@ def experiment(seeds):
     task = {"model": "two_state", "grid": {"up": [0.4, 0.7], "down": [0.2, 0.5]}}
     learners = [{"name": "tsmdp"}, {"name": Curious, "options": {"epochs": 7}}]
     return {"horizon": 20, "seeds": seeds, "tasks": [task], "learners": learners}
+
+
+def experiment_with_defaults(seeds):
+    """Two learners that name no epoch rule, beside one that does, with truths from another model and a delay."""
+    task = {"model": family("grid")[0], "label": "grid", "truth_model": "two_state", "delay": 2}
+    learners = [
+        {"name": "tsmdp"},
+        {"name": "tsmdp", "options": {"epochs": "balanced"}},
+        {"name": "certainty-equivalence", "label": "greedy"},
+    ]
+    return {"horizon": 60, "seeds": seeds, "tasks": [task], "learners": learners}
