@@ -18,7 +18,7 @@ STEPS = 30_000
 
 def median_microseconds(mdp: tp.ParametricMDP) -> dict[str, float]:
     """Each call is timed in a tight loop of its own kind. The loops alternate, so both see the same machine."""
-    agent, truth, state = tp.Agent(tp.TSMDP(mdp)), mdp.at(theta=0.4), 0
+    agent, truth, state = tp.Agent(tp.TSMDP(mdp, epochs="guarded")), mdp.at(theta=0.4), 0
     trivial, argument = jax.jit(lambda x: x + 1), jnp.zeros(())
     thresholds, successors = truth.probs.cumsum(axis=-1).tolist(), truth.next_states.tolist()
     seconds: dict[str, list[float]] = {"trivial": [], "inside": [], "boundary": []}

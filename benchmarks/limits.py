@@ -28,7 +28,7 @@ EARLIER = "9249e34"
 
 def c() -> dict[str, Any]:
     mdp = models.queue().on_grid(theta=GRID)
-    _, seconds, runs = run(tp.TSMDP(mdp), mdp.at(theta=0.4), 100_000, 100)
+    _, seconds, runs = run(tp.TSMDP(mdp, epochs="guarded"), mdp.at(theta=0.4), 100_000, 100)
     rows = [[rate, *tp.solve(mdp.at(theta=rate)).policy] for rate in GRID]
     with tempfile.TemporaryDirectory() as folder:
         program, source = Path(folder, "loop"), Path(__file__).with_name("queue_loop.c")
@@ -47,7 +47,7 @@ def c() -> dict[str, Any]:
 
 def nuts() -> dict[str, Any]:
     mdp = models.queue()
-    _, seconds, runs = run(tp.TSMDP(mdp), mdp.at(theta=0.4), 100_000, 1)
+    _, seconds, runs = run(tp.TSMDP(mdp, epochs="guarded"), mdp.at(theta=0.4), 100_000, 1)
     return {"seconds": seconds / int(runs.epochs[0, -1])}
 
 
@@ -60,7 +60,7 @@ def two_queues() -> dict[str, Any]:
 def network() -> dict[str, Any]:
     mdp = models.queue_network(9, (0.9, 0.7, 0.8, 0.6))
     truth = mdp.at(arrival=(0.5, 0.6, 0.4, 0.7), balking=1)
-    seconds, runs = timed(lambda: tp.simulate(tp.TSMDP(mdp), truth, horizon=3000, seeds=1))
+    seconds, runs = timed(lambda: tp.simulate(tp.TSMDP(mdp, epochs="guarded"), truth, horizon=3000, seeds=1))
     return {
         "seconds": seconds,
         "epochs": int(runs.epochs[0, -1]),
@@ -116,7 +116,7 @@ def million() -> dict[str, Any]:
     truth = mdp.at(arrival=0.25, speed=[0.35, 0.8], flip=[0.6, 0.05])
     solving, _ = timed(lambda: tp.solve(truth))
     print(f"built in {building:.0f} s, solved in {solving:.0f} s", file=sys.stderr, flush=True)
-    learner = tp.TSMDP(mdp, epochs="balanced")
+    learner = tp.TSMDP(mdp)
     seconds, runs = timed(lambda: tp.simulate(learner, truth, horizon=10_000, seeds=1))
     return {
         "seconds": seconds,

@@ -19,7 +19,7 @@ HORIZON = 100_000
 
 def measure(horizon: int) -> None:
     mdp = models.queue()
-    learner, truth = tp.TSMDP(mdp), mdp.at(theta=0.4)
+    learner, truth = tp.TSMDP(mdp, epochs="guarded"), mdp.at(theta=0.4)
     tp.simulate(learner, truth, horizon=1, seeds=2)
     compiling = mib("VmHWM")
     Path("/proc/self/clear_refs").write_text("5")  # resets this process's peak

@@ -40,7 +40,7 @@ def main() -> None:
                     "learn", name=name, told=told, horizon=HORIZON, seeds=PEER_SEEDS, **tables
                 )["earnings"]
                 show(f"statisticalRL's {name}{label}", best - np.array(earned))
-    runs = tp.simulate(tp.TSMDP(mdp), truth, horizon=HORIZON, seeds=OUR_SEEDS)
+    runs = tp.simulate(tp.TSMDP(mdp, epochs="guarded"), truth, horizon=HORIZON, seeds=OUR_SEEDS)
     gaps = runs.gap_regret[:, -1].values
     print(
         f"TSMDP by NUTS, 25 states: gap regret {gaps.mean():.1f} +- {gaps.std(ddof=1) / np.sqrt(OUR_SEEDS):.1f}"

@@ -41,17 +41,21 @@ def solve_network(states: int) -> Callable[[], Any]:
 
 def nuts_queue(states: int) -> Callable[[], Any]:
     mdp = models.queue(states - 1)
-    return lambda: tp.simulate(tp.TSMDP(mdp), mdp.at(theta=0.4), horizon=300, seeds=1)
+    return lambda: tp.simulate(tp.TSMDP(mdp, epochs="guarded"), mdp.at(theta=0.4), horizon=300, seeds=1)
 
 
 def grid_points(points: int) -> Callable[[], Any]:
     mdp = models.queue().on_grid(theta=np.linspace(0.05, 0.95, points))
-    return lambda: tp.simulate(tp.TSMDP(mdp), mdp.at(theta=0.4), horizon=100_000, seeds=10, workers=1)
+    return lambda: tp.simulate(
+        tp.TSMDP(mdp, epochs="guarded"), mdp.at(theta=0.4), horizon=100_000, seeds=10, workers=1
+    )
 
 
 def seeds(count: int) -> Callable[[], Any]:
     mdp = models.queue().on_grid(theta=np.linspace(0.05, 0.95, 91))
-    return lambda: tp.simulate(tp.TSMDP(mdp), mdp.at(theta=0.4), horizon=10_000, seeds=count, workers=1)
+    return lambda: tp.simulate(
+        tp.TSMDP(mdp, epochs="guarded"), mdp.at(theta=0.4), horizon=10_000, seeds=count, workers=1
+    )
 
 
 STATES = (1_000, 10_000, 100_000)
@@ -81,7 +85,7 @@ def measure(part: str, size: int) -> None:
 def learn_network(horizon: int = 3000) -> None:
     """10,000 states and five parameters, from the prior to a posterior."""
     (mdp, truth), began = network(10_000), time.perf_counter()
-    runs = tp.simulate(tp.TSMDP(mdp), truth, horizon=horizon, seeds=1).squeeze("seed")
+    runs = tp.simulate(tp.TSMDP(mdp, epochs="guarded"), truth, horizon=horizon, seeds=1).squeeze("seed")
     print(f"{horizon:,} steps in {time.perf_counter() - began:.0f} s, at a peak of {mib('VmHWM'):,.0f} MiB")
     print(runs[["epochs", "gap_regret"]].sel(time=[horizon // 10, horizon // 2, horizon]).to_pandas())
     print(f"unverified plans: {runs.unverified_plans.item()}; truth: {truth}")

@@ -86,15 +86,15 @@ def learners() -> None:
                 "statisticalRL",
             )
     mdp = models.queue().on_grid(theta=GRID)
-    compiling, seconds, _ = run(tp.TSMDP(mdp), mdp.at(theta=0.4), 100_000, 40)
+    compiling, seconds, _ = run(tp.TSMDP(mdp, epochs="guarded"), mdp.at(theta=0.4), 100_000, 40)
     show("TSMDP by enumeration", compiling, 4e6 / seconds, fastest, "steps/s", "its PSRL on 6 states")
 
 
 def nuts() -> None:
     mdp = models.queue()
     truth, fine = mdp.at(theta=0.4), mdp.on_grid(theta=np.linspace(0.05, 0.95, 901))
-    compiling, seconds, runs = run(tp.TSMDP(mdp), truth, 100_000, 5)
-    exact = tp.simulate(tp.TSMDP(fine), truth, horizon=100_000, seeds=50).gap_regret[:, -1]
+    compiling, seconds, runs = run(tp.TSMDP(mdp, epochs="guarded"), truth, 100_000, 5)
+    exact = tp.simulate(tp.TSMDP(fine, epochs="guarded"), truth, horizon=100_000, seeds=50).gap_regret[:, -1]
     error = exact.std() * np.sqrt(1 / 5 + 1 / 50)
     require(
         abs(runs.gap_regret[:, -1].mean() - exact.mean()) < 4 * error, "the regret by NUTS and by enumeration"
@@ -199,7 +199,7 @@ def discounted() -> None:
         show("The same at 0.999999", 0, 1 / high, 1 / low, "plans/s", "ours at 0.9")
 
     stock = models.perishable()
-    counts = tp.simulate(tp.TSMDP(stock), stock.at(demand=4), horizon=30, seeds=1).counts[0]
+    counts = tp.simulate(tp.TSMDP(stock, epochs="guarded"), stock.at(demand=4), horizon=30, seeds=1).counts[0]
     posteriors = [tp.fit(stock, counts, draws=250) for _ in range(4)]
     compiling, _ = timed(posteriors[0].action_probabilities)
     ours = min(timed(posterior.action_probabilities)[0] for posterior in posteriors[1:])
@@ -212,7 +212,7 @@ def discounted() -> None:
 def seeds_seconds(sampler: str) -> None:
     mdp = models.queue().on_grid(theta=GRID) if sampler == "exact" else models.queue()
     compiling, seconds, runs = run(
-        tp.TSMDP(mdp), mdp.at(theta=0.4), 100_000, 200 if sampler == "exact" else 8
+        tp.TSMDP(mdp, epochs="guarded"), mdp.at(theta=0.4), 100_000, 200 if sampler == "exact" else 8
     )
     print(compiling, runs.sizes["seed"] / seconds, runs.regret.values.sum())
 

@@ -43,17 +43,17 @@ def measure(name: str, cache: str) -> dict[str, float]:
     began = time.perf_counter()
     mdp = models.queue() if name == "queue" else tp.ParametricMDP(machine)
     truth = mdp.at(theta=0.4) if name == "queue" else mdp.at(wear=[0.7, 0.25, 0.05], works=0.8)
-    runs = simulate(tp.TSMDP(mdp), truth, horizon=1000, seeds=1)
+    runs = simulate(tp.TSMDP(mdp, epochs="guarded"), truth, horizon=1000, seeds=1)
     found["first"] = time.perf_counter() - began
     tp.fit(mdp, runs.counts[0])
-    tp.Agent(tp.TSMDP(mdp))
-    simulate(tp.TSMDP(mdp, target_accept_prob=0.95), truth, horizon=1000, seeds=1)
+    tp.Agent(tp.TSMDP(mdp, epochs="guarded"))
+    simulate(tp.TSMDP(mdp, epochs="guarded", target_accept_prob=0.95), truth, horizon=1000, seeds=1)
     found["all"] = time.perf_counter() - began
 
     def on_grid(shift: float) -> tp.Learner:
         line = np.linspace(0.1, 0.9, 41) + shift
         grid = {"theta": line} if name == "queue" else {"works": line, "wear": [[0.7, 0.25, 0.05]]}
-        return tp.TSMDP(mdp.on_grid(**grid))
+        return tp.TSMDP(mdp.on_grid(**grid), epochs="guarded")
 
     def epoch_cost(learner: tp.Learner, seeds: int) -> float:
         began = time.perf_counter()
@@ -65,7 +65,7 @@ def measure(name: str, cache: str) -> dict[str, float]:
         jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: compiled.append(event))
         simulate(on_grid(0.01), truth, horizon=1000, seeds=1)
         found["grid"] = sum(event.endswith("backend_compile_duration") for event in compiled)
-        found["nuts"] = min(epoch_cost(tp.TSMDP(mdp), 3) for _ in range(3))
+        found["nuts"] = min(epoch_cost(tp.TSMDP(mdp, epochs="guarded"), 3) for _ in range(3))
         found["exact"] = min(epoch_cost(first, 100) for _ in range(3))
     return found
 

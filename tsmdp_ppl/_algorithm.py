@@ -53,7 +53,8 @@ class TSMDP(DrawingLearner):
 
     Args:
         mdp: the family and its prior.
-        epochs: when an epoch ends: a rule's name, a number of steps, or an `EpochRule`.
+        epochs: when an epoch ends: a rule's name, a number of steps, or an `EpochRule`. The default is
+            `"balanced"`, or `"episode"` in a model with episodes. The paper's rule is `"return"`.
         sampler: `"exact"` enumerates a finite family, `"nuts"` samples any, and `"auto"` prefers the first.
         sweeps: NUTS transitions in each epoch. More make successive draws less alike.
         target_accept_prob: NUTS's, as in NumPyro. Raising it to 0.95 or 0.99 shortens the steps, and cures

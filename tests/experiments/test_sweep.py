@@ -137,7 +137,7 @@ class Broken(tp.Learner):
 def test_a_failed_piece_is_reported_and_the_others_are_kept(grid_queue, tmp_path):
     with pytest.warns(tp.TSMDPWarning, match="a piece failed|unfinished"):
         results = tp.sweep(small(grid_queue, learners=[{"name": Broken}, {"name": "tsmdp"}]), tmp_path)
-    assert results["learner"].unique().tolist() == ["TSMDP (guarded)"]
+    assert results["learner"].unique().tolist() == ["TSMDP (balanced)"]
     assert results.attrs["failures"] == [
         "Broken (guarded) on queue, theta=0.4, seeds 0 to 2: RuntimeError: out of order"
     ]

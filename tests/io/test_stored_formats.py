@@ -33,7 +33,7 @@ def test_runs_version_1():
 def test_stored_runs_pair_with_new_ones(version, truths, tmp_path, capsys):
     path, (mdp, truth) = STORED / f"runs_v{version}_{truths}.nc", stored_cases.family("grid")
     truth = None if truths == "prior" else tp.MDP(truth.probs, truth.rewards)
-    new = tp.simulate(tp.TSMDP(mdp), truth, horizon=20, seeds=3)
+    new = tp.simulate(tp.TSMDP(mdp, epochs="guarded"), truth, horizon=20, seeds=3)
     table = tp.compare({"old": xr.load_dataset(path), "new": new})
     assert (table["pairs"] == 3).all()
     assert table["difference"].iloc[-1] == pytest.approx(0, abs=1e-12)
@@ -51,8 +51,11 @@ def test_agent_version_1(sampler):
     assert (agent.epoch, agent.counts.sum()) == (3, 4)
 
 
-@pytest.mark.parametrize("folder", ["agents_v1", "agents_v2"])
-@pytest.mark.parametrize("name", stored_cases.AGENTS)
+@pytest.mark.parametrize(
+    ("name", "folder"),
+    [(name, folder) for name in stored_cases.AGENTS for folder in ("agents_v1", "agents_v2")]
+    + [(name, "agents_v2_later") for name in stored_cases.LATER_AGENTS],
+)
 def test_every_learners_agent_carries_on(name, folder):
     """expected.json holds what the agent that wrote each file reported, and did next."""
     expected = json.loads((STORED / folder / "expected.json").read_text())[name]
@@ -64,11 +67,25 @@ def test_every_learners_agent_carries_on(name, folder):
     assert agent.draw.keys() == expected["draw"].keys()
     for site, value in agent.draw.items():
         np.testing.assert_allclose(value, expected["draw"][site], rtol=1e-12)
+    assert (agent.stage, agent.episodes) == (expected.get("stage"), expected.get("episodes"))
+    for table in expected.keys() & {"rewards", "times"}:
+        np.testing.assert_array_equal(getattr(agent, table), expected[table])
     actions, _ = stored_cases.play(agent, truth, 60, 1, expected["state"])
     assert agent.counts.sum() == 100
     # A chain's path depends on how the processor rounds.
     if "nuts" not in name:
         assert "".join(map(str, actions)) == expected["next_actions"]
+        assert agent.epoch == expected.get("last_epoch", agent.epoch)
+
+
+def test_a_stored_agent_keeps_its_rule_unless_the_program_names_another(tmp_path):
+    path, (mdp, _) = STORED / "agents_v2" / "tsmdp_exact.npz", stored_cases.family("grid")
+    tp.Agent.load(path, tp.TSMDP(mdp)).save(tmp_path / "again")
+    assert tp.Agent.load(tmp_path / "again", tp.TSMDP(mdp)).learner == tp.TSMDP(mdp, epochs="guarded")
+    with pytest.raises(tp.TSMDPError, match="its epochs is 'guarded', not 'balanced'"):
+        tp.Agent.load(path, tp.TSMDP(mdp, epochs="balanced"))
+    tp.Agent.migrate(path, tp.TSMDP(mdp)).save(tmp_path / "moved")
+    assert tp.Agent.load(tmp_path / "moved", tp.TSMDP(mdp, epochs="balanced")).counts.sum() == 40
 
 
 @pytest.mark.parametrize("folder", ["agents_v1", "agents_v2"])
@@ -111,9 +128,40 @@ def test_sweep_version_1(tmp_path):
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_sweep_with_a_users_learner_extends_to_a_fresh_ones_result(version, tmp_path):
     folder = shutil.copytree(STORED / f"sweep_v{version}_users", tmp_path / "old")
-    extended, fresh = (tp.sweep(stored_cases.experiment(4), out) for out in (folder, tmp_path / "new"))
+    experiment = stored_cases.experiment(4)
+    extended = tp.sweep(experiment, folder)
+    experiment["learners"][0]["options"] = {"epochs": "guarded"}
+    fresh = tp.sweep(experiment, tmp_path / "new")
     np.testing.assert_allclose(extended["gap_regret"], fresh["gap_regret"], atol=1e-12)
     assert tp.compare(extended)["pairs"].tolist() == [4, 4]
+
+
+def test_a_sweep_that_was_stored_under_the_old_default_carries_on_under_it(tmp_path):
+    folder = shutil.copytree(STORED / "sweep_v2_defaults", tmp_path / "old")
+    pieces, old = {path: path.read_bytes() for path in folder.glob("*/*.nc")}, tp.load_sweep(folder)
+    experiment = stored_cases.experiment_with_defaults(3)
+    extended = tp.sweep(experiment, folder)
+    assert extended[extended["seed"] < 2].reset_index(drop=True).equals(old)
+    assert all(path.read_bytes() == content for path, content in pieces.items())
+    # What the release that wrote the folder gave for the third seed.
+    last = extended.query("seed == 2 and time == 60")
+    assert last["learner"].tolist() == ["TSMDP (guarded)", "TSMDP (balanced)", "greedy"]
+    assert last["epochs"].tolist() == [19, 15, 21]
+    np.testing.assert_allclose(last["gap_regret"], [5.353489, 1.606047, 10.171628], atol=1e-6)
+
+    experiment["tasks"] = [experiment["tasks"][0] | {"label": "added later"}]
+    rules = tp.sweep(experiment, folder).groupby("learner", sort=False)["epoch_rule"].unique()
+    assert list(map(list, rules)) == [["guarded"], ["balanced"], ["guarded"]]
+    experiment["learners"][2]["options"] = {"epochs": "balanced"}
+    with pytest.raises(tp.TSMDPError, match=r"greedy .* its epochs has changed"):
+        tp.sweep(experiment, folder)
+
+
+def test_a_new_sweep_does_not_take_a_named_guard_for_its_default(tmp_path):
+    experiment = stored_cases.experiment_with_defaults(1)
+    tp.sweep(experiment | {"learners": [{"name": "tsmdp", "options": {"epochs": "guarded"}}]}, tmp_path)
+    results = tp.sweep(experiment | {"learners": [{"name": "tsmdp"}]}, tmp_path)
+    assert set(results["learner"]) == {"TSMDP (balanced)"}
 
 
 def test_a_replays_epochs_version_1():
@@ -121,6 +169,6 @@ def test_a_replays_epochs_version_1():
     stored = xr.load_dataset(STORED / "epochs_v1.nc")
     mdp = models.queue(5).on_grid(theta=np.linspace(0.05, 0.95, 19))
     truth = {0: mdp.at(theta=0.1), 300: mdp.at(theta=0.6)}
-    fresh = tp.replay(tp.TSMDP(mdp, epochs="balanced", half_life=100), truth, horizon=600).epochs
+    fresh = tp.replay(tp.TSMDP(mdp, half_life=100), truth, horizon=600).epochs
     assert stored.attrs["tsmdp_replay_format"] == 1 and stored["length"].sum() == 600
     assert {name: fresh[name].dims for name in stored} == {name: stored[name].dims for name in stored}

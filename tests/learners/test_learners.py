@@ -198,7 +198,7 @@ def test_runs_are_compared_as_a_list_or_by_name(grid):
         for learner, horizon in [(tp.TSMDP(grid), 100), (tp.UCRL2(grid), 100), (tp.UCRL2(grid), 200)]
     )
     table = tp.compare([first, second])
-    assert table["learner"].tolist() == ["TSMDP (guarded)", "UCRL2 (visits)"]
+    assert table["learner"].tolist() == ["TSMDP (balanced)", "UCRL2 (visits)"]
     assert table["difference"][1] == pytest.approx((second.gap_regret - first.gap_regret)[:, -1].mean())
     named = tp.compare({"a": second, "b": longer.sel(time=slice(100))})
     assert (named["learner"].tolist(), named["difference"].tolist()) == (["a", "b"], [0, 0])
@@ -222,10 +222,9 @@ def test_each_seed_can_be_told_its_own_truths_rewards(kind):
         runs.regret.sel(seed=seeds), tp.simulate(told, mdp.at(which=1), horizon=200, seeds=seeds).regret
     )
     assert runs.regret.max() <= (20 if kind is tp.PolicyUCB else 0)
-    with pytest.warns(tp.TSMDPWarning, match='told other rewards.*rewards="truth"'):
-        tp.simulate(told, None, horizon=200, seeds=8)
-    with pytest.raises(tp.TSMDPError, match="an Agent has no truth"):
-        tp.Agent(kind(mdp, rewards="truth"))
+    for learner in (kind(mdp), kind(mdp, rewards="truth")):
+        with pytest.raises(tp.TSMDPError, match="an Agent has no truth"):
+            tp.Agent(learner)
 
 
 @dataclasses.dataclass(frozen=True)

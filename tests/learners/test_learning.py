@@ -20,13 +20,23 @@ def assert_matches(runs, time, expected):
 
 @pytest.mark.parametrize(("horizon", "seeds"), [(10_000, 500), (100_000, 50)])
 def test_the_guarded_grid_queue_matches_the_reference(grid_queue, horizon, seeds):
-    runs = tp.simulate(tp.TSMDP(grid_queue), grid_queue.at(theta=0.4), horizon=horizon, seeds=seeds)
+    learner = tp.TSMDP(grid_queue, epochs="guarded")
+    runs = tp.simulate(learner, grid_queue.at(theta=0.4), horizon=horizon, seeds=seeds)
     assert_matches(runs, horizon, reference.GRID_QUEUE_RUNS["guarded", horizon])
     assert (runs.epochs.sel(time=10_000) >= 50).all()
 
 
+def test_the_default_epochs_lose_clearly_less_than_guarded_ones_on_truths_from_the_prior(grid_queue):
+    default, guarded = (
+        tp.simulate(tp.TSMDP(grid_queue, **options), None, horizon=10_000, seeds=200)
+        for options in ({}, {"epochs": "guarded"})
+    )
+    assert tp.compare({"default": default, "guarded": guarded})["difference_low"].iloc[-1] > 0
+    assert default.attrs["epoch_rule"] == "balanced"
+
+
 def test_the_grid_queue_stalls_under_return_as_the_reference_does(grid_queue):
-    with pytest.warns(tp.TSMDPWarning, match='of 500 seeds .*stalled.*use epochs="guarded"'):
+    with pytest.warns(tp.TSMDPWarning, match='of 500 seeds .*stalled.*use epochs="balanced"'):
         runs = tp.simulate(
             tp.TSMDP(grid_queue, epochs="return"), grid_queue.at(theta=0.4), horizon=10_000, seeds=500
         )

@@ -96,13 +96,6 @@ def test_an_agent_takes_dicts_and_its_runs_keep_the_names(workshop, tmp_path):
     )
 
 
-def test_history_and_step_still_unpack_into_their_released_fields():
-    counts, visits, rewards = history = tp.History(1, 2, times=3)
-    assert (counts, visits, rewards, history._replace(counts=0).times) == (1, 2, None, 3)
-    assert tuple(tp.Step(0, 1, 2, 3, duration=0.5)) == (0, 1, 2, 3, None)
-    assert pickle.loads(pickle.dumps(history)).times == 3
-
-
 @pytest.mark.parametrize(
     "text",
     [

@@ -181,7 +181,7 @@ def test_another_model_or_learner_is_refused_with_the_difference(grid_queue, tmp
         (tp.TSMDP(models.queue(40)), "number of states"),
         (tp.TSMDP(grid_queue.on_grid(theta=GRID[::-1])), "its grid"),
         (tp.TSMDP(models.queue()), "its grid"),
-        (tp.TSMDP(grid_queue, epochs="return"), "another learner: its epochs is 'guarded', not 'return'"),
+        (tp.TSMDP(grid_queue, epochs="return"), "another learner: its epochs is 'balanced', not 'return'"),
     ]:
         with pytest.raises(tp.TSMDPError, match=message):
             tp.Agent.load(tmp_path / "agent", learner)

@@ -140,10 +140,11 @@ def test_a_truth_under_another_criterion_is_refused(staged):
             tp.simulate(tp.TSMDP(staged), tp.MDP(ladder_kernel(0.3), REWARDS, **options), horizon=5, seeds=1)
 
 
-def test_a_discounted_run_that_ends_for_good_says_so(lake):
+def test_a_discounted_run_that_ends_for_good_is_refused_but_an_agent_may_start_again(lake):
     mdp = lake.with_criterion(tp.Discounted(0.9))
-    with pytest.warns(tp.TSMDPWarning, match=r"nothing more is learnt there.*tp.Episodes"):
-        tp.Agent(tp.TSMDP(mdp))
+    with pytest.raises(tp.TSMDPError, match=r"seed 0, .*nothing more is learnt there.*tp.Episodes"):
+        tp.simulate(tp.TSMDP(mdp), None, horizon=10, seeds=1)
+    tp.Agent(tp.TSMDP(mdp))
 
 
 def test_an_agent_restarts_in_mid_episode(staged, tmp_path):
@@ -163,8 +164,13 @@ def test_an_agent_restarts_in_mid_episode(staged, tmp_path):
     assert agent.draw == loaded.draw
 
     agent.observe(1, 1, 2)
-    with pytest.warns(tp.TSMDPWarning, match="end_episode"):
-        agent.observe(0, 1, 1)
+    agent.save(path)
+    for one in (agent, tp.Agent.load(path, learner)):
+        with pytest.raises(tp.TSMDPError, match=r"last one led to state 2.*end_episode"):
+            one.observe(0, 1, 1)
+        assert (one.stage, one.counts.sum()) == (1, 66)
+        one.observe(0, 1, 1, same_episode=True)
+        assert one.stage == 2
     for _ in range(2):
         agent.end_episode()
         assert (agent.stage, agent.episodes, agent.epoch, agent.counts.sum()) == (0, 2, 3, 67)
@@ -215,7 +221,7 @@ def test_a_policy_that_never_ends_loses_what_it_forgoes_or_everything():
     endless = examples.listed_family(probs, [[0, 1, 3], [0, 0, 0]], criterion=tp.Episodes(terminal=[1]))
     with pytest.raises(tp.TSMDPError, match=r"for ever, .* state 0"):
         tp.fit(endless, np.zeros((2, 3, 2))).likeliest_policy()
-    with pytest.warns(tp.TSMDPWarning, match="for ever at a profit"):
+    with pytest.raises(tp.TSMDPError, match=r"for ever at a profit.*drawn: which=0"):
         tp.Agent(tp.TSMDP(endless))
 
 
@@ -224,7 +230,7 @@ def test_sweeps_and_comparisons_tell_criteria_apart(tmp_path):
     experiment = {"horizon": 50, "seeds": 2, "tasks": [task], "learners": [{"name": "tsmdp"}]}
     first = tp.sweep(experiment, tmp_path)
     for change in ({"discount": 0.8}, {"discount": None}, {"episode_length": 5}):
-        changed = {"tasks": [task | change], "learners": [{"name": "tsmdp", "label": "TSMDP (guarded)"}]}
+        changed = {"tasks": [task | change], "learners": [{"name": "tsmdp", "label": "TSMDP (balanced)"}]}
         with pytest.raises(tp.TSMDPError, match=r"criterion|epochs"):
             tp.sweep(experiment | changed, tmp_path)
     other = tp.sweep(experiment | {"tasks": [task | {"discount": None}]}, tmp_path / "other")

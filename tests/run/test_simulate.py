@@ -213,7 +213,7 @@ def test_bad_learner_options_are_refused(queue, grid_queue):
             tp.TSMDP(mdp, **options)
 
 
-def test_a_policy_that_cannot_be_verified_brings_a_warning():
+def test_a_policy_that_cannot_be_verified_stops_a_run_and_leaves_an_agent_as_it_was():
     """If the chain drifts up, the way back down takes more steps than float64 can count."""
     away = np.arange(150)[:, None] > 0
 
@@ -226,6 +226,11 @@ def test_a_policy_that_cannot_be_verified_brings_a_warning():
         )
 
     mdp = tp.ParametricMDP(model).on_grid(up=[0, 0.9])
-    with pytest.warns(tp.TSMDPWarning, match="could not be verified"):
-        runs = tp.simulate(tp.TSMDP(mdp), mdp.at(up=0), horizon=400, seeds=1)
-    assert runs.unverified_plans.item() == pytest.approx(200, abs=4 * 10)
+    learner, refusal = tp.TSMDP(mdp), r"epoch \d+: .*could not be verified.*drawn: up=0.9"
+    with pytest.raises(tp.TSMDPError, match=refusal):
+        tp.simulate(learner, mdp.at(up=0), horizon=400, seeds=1)
+    agent = tp.Agent(learner, counts=mdp.counts([5] * 20, [0] * 20, [5] * 20))
+    with pytest.raises(tp.TSMDPError, match=refusal):
+        agent.add_counts(mdp.counts([5], [0], [6]))
+    agent.observe(5, 0, 5)
+    assert (agent.counts.sum(), agent.draw["up"], agent.health["unverified_plans"]) == (21, 0, 0)

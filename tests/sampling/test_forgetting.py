@@ -99,10 +99,9 @@ def test_a_saved_agent_goes_on_forgetting_as_a_simulation_does(coin, sampler, tm
             agent = tp.Agent.load(tmp_path / "agent", learner)
     with pytest.raises(tp.TSMDPError, match="half_life"):
         tp.Agent.load(tmp_path / "agent", tp.TSMDP(mdp, epochs=150))
-    with pytest.warns(tp.TSMDPWarning, match="how old each observation is"):
-        tp.Agent.migrate(tmp_path / "agent", learner)
-    with pytest.warns(tp.TSMDPWarning, match="full weight"):
+    with pytest.raises(tp.TSMDPError, match="faded weights"):
         run.counts(700)
+    assert run.counts(700, since=0).sum() == 700
 
 
 def test_a_batch_counts_as_new_and_then_fades(coin):

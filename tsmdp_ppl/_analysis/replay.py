@@ -16,6 +16,7 @@ from tsmdp_ppl._model.criteria import measure
 from tsmdp_ppl._model.layout import Layout
 from tsmdp_ppl._model.mdp import MDP, layout_of
 from tsmdp_ppl._parametric import family_of
+from tsmdp_ppl._run.concerns import checked_learner
 from tsmdp_ppl._run.environment import environments_of
 from tsmdp_ppl._run.epoch_notes import EpochNotes
 from tsmdp_ppl._run.scenario import Truth, make_scenario
@@ -30,8 +31,8 @@ from tsmdp_ppl._util.text import variable_names
 REPLAY_FORMAT = 1
 _STATISTICS = ("lp", "energy", "diverging", "n_steps", "acceptance_rate", "step_size")
 _UNWEIGHTED = (
-    "these observations all have full weight, while the learner's faded, so their posterior is not the one that it "
-    "drew from; say since=0 if you want them all, or a later time for the recent ones"
+    "under half_life the learner had faded weights, so no counts give the posterior that it drew from; say "
+    "since=0 for all the observations at full weight, or a later time for the recent ones"
 )
 
 
@@ -59,7 +60,8 @@ class Replay:
     def counts(self, time: int | None = None, *, since: int | None = None) -> np.ndarray:
         """The counts J that the learner had at this time, by default the last. `fit` takes them.
 
-        Under a delay, they lack the latest steps. `since` leaves out the steps before that time too.
+        Under a delay, they lack the latest steps. `since` leaves out the steps before that time too. Under
+        a half-life it must be given, because the learner had faded weights and not counts.
         """
         state, action, slot, *_ = self._known(time, since)
         table = np.zeros(layout_of(self.learner.mdp).shape, dtype=np.int64)
@@ -105,7 +107,7 @@ class Replay:
         horizon = len(self._trajectory.state)
         time = horizon if time is None else whole_number("time", time, high=horizon)
         if since is None and time and getattr(self.learner, "half_life", None):
-            warn(_UNWEIGHTED)
+            raise TSMDPError(_UNWEIGHTED)
         part = slice(
             whole_number("since", since or 0, high=time), max(0, time - self.runs.attrs.get("delay", 0))
         )
@@ -141,6 +143,7 @@ def replay(
     columns = 2 * family.layout.states.frame().shape[1] + family.layout.actions.frame().shape[1]
     require_memory(horizon * (24 + 2 * columns), f"replaying {horizon:,} steps", "use a shorter horizon")
     truths, times, notes = scenario.truths(seed), checkpoints(horizon), EpochNotes()
+    learner = checked_learner(learner, scenario, {seed: truths})
     job = Job(seed, environments_of(family, truths)(seed))
     outcome = Player(learner, scenario, times, 1, 1, progress).watch(job, notes.see)
     runs, concerns = reported(learner, scenario, [truths], times, [outcome])

@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from tsmdp_ppl._analysis.tables import FIXED_COLUMNS, learner_label
 from tsmdp_ppl._experiments import truths
 from tsmdp_ppl._experiments.names import named_family, named_learner, spec_label, truth_family, under
 from tsmdp_ppl._learners.base import Learner, settings_of
+from tsmdp_ppl._learners.identity import as_stored
 from tsmdp_ppl._parametric import ParametricMDP
 from tsmdp_ppl._run.scenario import make_scenario
 from tsmdp_ppl._run.simulation import MAX_HORIZON, checked_seeds
@@ -44,8 +45,10 @@ class Cell(NamedTuple):
         return f"{self.labels['learner']} on {self.labels['task']}"
 
 
-def expand(experiment: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[list[Cell], list[int]]:
-    """Every cell, built and checked, and the seeds."""
+def expand(
+    experiment: str | os.PathLike[str] | Mapping[str, Any], guarded: Collection[str]
+) -> tuple[list[Cell], list[int]]:
+    """Every cell, built and checked, and the seeds. `guarded` names the learners whose default rule is that one."""
     folder = Path()
     if not isinstance(experiment, Mapping):
         folder, experiment = as_path(experiment).parent, _read(as_path(experiment))
@@ -59,13 +62,16 @@ def expand(experiment: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[list
     )
 
     cells = [
-        cell for task in experiment["tasks"] for cell in _cells(task, experiment["learners"], horizon, folder)
+        cell
+        for task in experiment["tasks"]
+        for cell in _cells(task, experiment["learners"], horizon, folder, guarded)
     ]
     titles: set[str] = set()
     for cell in cells:
         if cell.title in titles:
             raise TSMDPError(
-                f"the experiment has {cell.title} twice; give the tasks or learners different labels"
+                f"the experiment has {cell.title} twice; give the tasks or learners different labels, "
+                "or, if two learners are meant to differ in their epochs, name the rule of each"
             )
         titles.add(cell.title)
     return cells, seeds
@@ -97,7 +103,9 @@ def _check(where: str, entry: Any, keys: Mapping[str, Any], required: list[str])
             raise TSMDPError(f"{where} needs the key {key!r}")
 
 
-def _cells(task: Mapping[str, Any], learners: list[Any], horizon: int, folder: Path) -> Iterator[Cell]:
+def _cells(
+    task: Mapping[str, Any], learners: list[Any], horizon: int, folder: Path, guarded: Collection[str]
+) -> Iterator[Cell]:
     model, options, vary = (
         task.get("label", spec_label(task["model"])),
         task.get("options", {}),
@@ -149,9 +157,9 @@ def _cells(task: Mapping[str, Any], learners: list[Any], horizon: int, folder: P
             labels = {"task": title, "model": model, "truth": text}
             for entry in learners:
                 learner = named_learner(entry["name"], mdp, truth, dict(entry.get("options", {})), folder)
-                make_scenario(
-                    learner, truth, horizon, delay
-                )  # so that a learner that takes no delay is refused now
+                learner = as_stored(learner, type(learner).__name__ in guarded)
+                # A learner that takes no delay is refused now.
+                make_scenario(learner, truth, horizon, delay)
                 label = entry.get("label", learner_label(type(learner).__name__, settings_of(learner)))
                 yield Cell(
                     labels | {"learner": label} | columns | late, learner, stated, horizon, other, delay

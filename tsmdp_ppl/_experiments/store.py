@@ -46,11 +46,23 @@ def locked(out: Path) -> Iterator[None]:
         yield
 
 
+def guarded_by_default(out: Path) -> list[str]:
+    """The classes of the learners that run under `"guarded"` in this folder, if the experiment names no rule.
+
+    It holds for the whole folder, so that a task that is added later runs under the same rule as the others. A
+    manifest that lacks the list dates from when that rule was the default, and then its cells tell.
+    """
+    if not (out / _MANIFEST).exists():
+        return []
+    if (listed := _manifest(out).get("guarded_by_default")) is not None:
+        return list(listed)
+    stored = [_record(path.parent)["settings"] for path in out.glob("*/cell.json")]
+    return sorted({settings["learner"] for settings in stored if settings.get("epochs") == "guarded"})
+
+
 def prepare(out: Path, cells: list[Cell], seeds: list[int]) -> list[list[int]]:
     """Check the folder against the experiment, record the experiment in it, and list each cell's missing seeds."""
-    if (out / _MANIFEST).exists():
-        _manifest(out)
-    missing, records = [], {}
+    guarded, missing, records = guarded_by_default(out), [], {}
     for cell in cells:
         folder = out / _name(cell)
         pieces, settings = _pieces(folder), _settings(cell)
@@ -68,9 +80,8 @@ def prepare(out: Path, cells: list[Cell], seeds: list[int]) -> list[list[int]]:
                 records[folder]["truth_fingerprint"] = fingerprint(family_of(cell.truth_model))
         finished = {int(seed) for piece in pieces.values() for seed in piece["seed"]}
         missing.append([seed for seed in seeds if seed not in finished])
-    sealed.write_json(
-        out / _MANIFEST, {"seeds": seeds, "cells": {_name(cell): cell.labels for cell in cells}}
-    )
+    labels = {_name(cell): cell.labels for cell in cells}
+    sealed.write_json(out / _MANIFEST, {"seeds": seeds, "cells": labels, "guarded_by_default": guarded})
     for folder, record in records.items():
         folder.mkdir(exist_ok=True)
         sealed.write_json(folder / "cell.json", record)

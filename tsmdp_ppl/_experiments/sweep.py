@@ -40,7 +40,8 @@ def sweep(
         progress: as for `simulate`.
     """
     threads = cores() if workers is None else whole_number("workers", workers, low=1)
-    folder, (cells, seeds) = as_path(out), expand(experiment)
+    folder = as_path(out)
+    cells, seeds = expand(experiment, store.guarded_by_default(folder))
     with store.locked(folder):
         failures = _run_missing(folder, cells, seeds, threads, scheduler, progress)
         for failure in failures:

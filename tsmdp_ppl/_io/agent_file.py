@@ -10,20 +10,21 @@ import numpy as np
 from tsmdp_ppl._io import observed
 from tsmdp_ppl._io.agent_schema import from_version_1, named
 from tsmdp_ppl._learners.base import Learner
-from tsmdp_ppl._learners.identity import changed_option, options_record
+from tsmdp_ppl._learners.identity import as_stored, changed_option, options_record
 from tsmdp_ppl._learners.state import AgentState, start
 from tsmdp_ppl._model.data import History
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.identity import difference, fingerprint, has_same_slots
 from tsmdp_ppl._parametric import family_of
-from tsmdp_ppl._util.errors import TSMDPError
+from tsmdp_ppl._util.errors import TSMDPError, warn
 from tsmdp_ppl._util.files import as_path, replacing, require_format
 from tsmdp_ppl._util.version import VERSION
 
 AGENT_FORMAT = 2
 
 
-def write(path: str | os.PathLike[str], learner: Learner, agent: AgentState) -> None:
+def write(path: str | os.PathLike[str], learner: Learner, agent: AgentState, reached: int | None) -> None:
+    """Save the agent, with the state that its last step `reached`."""
     header = {
         "tsmdp_agent_format": AGENT_FORMAT,
         "written_by": VERSION,
@@ -31,6 +32,7 @@ def write(path: str | os.PathLike[str], learner: Learner, agent: AgentState) -> 
         "model": learner.mdp.name,
         "fingerprint": fingerprint(family_of(learner.mdp)),
         "observed": observed.key_to(family_of(learner.mdp).layout, agent.history),
+        "reached": reached,
     }
     arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), dtype=np.uint8)}
     arrays |= named(agent)
@@ -38,14 +40,17 @@ def write(path: str | os.PathLike[str], learner: Learner, agent: AgentState) -> 
         np.savez_compressed(file, **arrays)
 
 
-def read(path: str | os.PathLike[str], learner: Learner) -> AgentState:
+def read(path: str | os.PathLike[str], learner: Learner) -> tuple[Learner, AgentState, int | None]:
+    """What `write` was given. The learner is this one, under the epoch rule that it is to carry on with."""
     header, arrays = _contents(path)
     if part := difference(family_of(learner.mdp), header["fingerprint"]):
         raise TSMDPError(
             f"{path} was saved with another model, {header['model']}, which differs in its {part}; Agent.migrate "
             "carries its observations over"
         )
-    saved, ours = header["learner"], _learner_record(learner)
+    saved = header["learner"]
+    learner = as_stored(learner, saved.get("epochs") == "guarded")
+    ours = _learner_record(learner)
     if option := changed_option(learner, saved, ours):
         then, now = saved.get(option), ours.get(option)
         plain = not any(isinstance(value, dict | list) for value in (then, now))
@@ -58,25 +63,46 @@ def read(path: str | os.PathLike[str], learner: Learner) -> AgentState:
     for name, leaf in expected.items():
         if name not in arrays or (arrays[name].shape, arrays[name].dtype) != (leaf.shape, leaf.dtype):
             raise TSMDPError(f"{path} is damaged: {name} is missing, or is not what this learner keeps")
-    return jax.tree.unflatten(jax.tree.structure(blank), [arrays[name] for name in expected])
+    agent = jax.tree.unflatten(jax.tree.structure(blank), [arrays[name] for name in expected])
+    return learner, agent, header.get("reached")
 
 
-def read_observations(path: str | os.PathLike[str], family: Family) -> History:
-    """All that the saved agent has seen, laid out for `family`."""
+def read_observations(
+    path: str | os.PathLike[str], family: Family, half_life: float | None
+) -> tuple[History, History | None]:
+    """All that the saved agent has seen, laid out for `family`, and what any `half_life` has left of it."""
     header, arrays = _contents(path)
     if not {"history.counts", "history.visits"} <= arrays.keys():
         raise TSMDPError(f"{path} is damaged: its counts are missing")
-    parts: Any = [arrays.get(f"history.{name}") for name in ("counts", "visits", "rewards", "times")]
-    saved = History(*parts)
+    saved, weights = _history(arrays, "history"), None
+    if half_life is not None and any(table is not None and table.any() for table in saved):
+        if (then := header["learner"].get("half_life")) != half_life:
+            raise TSMDPError(
+                f"{path} was saved with half_life={then}, and does not hold the age of each observation, so their "
+                f"weights under half_life={half_life:g} are unknown. Keep the saved half_life. Or, to count them all "
+                "as new, take old = tp.Agent.migrate(path, tp.TSMDP(mdp)), and then tp.Agent(learner, "
+                "counts=old.counts, rewards=old.rewards, times=old.times)"
+            )
+        # Each row was stored as it stood at its own last visit.
+        kept = np.exp2((arrays["memory.faded.row_times"] - arrays["memory.faded.time"]) / half_life)
+        weights = jax.tree.map(lambda table: (table.T * kept.T).T, _history(arrays, "memory.faded.history"))
     if "observed" not in header and not has_same_slots(family, header["fingerprint"]):
         raise TSMDPError(
             f"{path} does not name what it observed, and this model has other names or successors; load it with "
             f"its own model, {header['model']}, and save it again"
         )
+    key = header.get("observed") or observed.key_to(family.layout, saved)
     try:
-        return observed.moved(saved, header.get("observed") or observed.key_to(family.layout, saved), family)
+        seen = observed.moved(saved, key, family, saved)
     except TSMDPError as error:
         raise TSMDPError(f"{path} cannot be migrated: {error}") from None
+    if saved.rewards is not None and saved.rewards.any() and seen.rewards is None:
+        warn('the saved rewards are left behind, because the new model has no site "R" to learn from them')
+    return seen, None if weights is None else observed.moved(saved, key, family, weights)
+
+
+def _history(arrays: dict[str, np.ndarray], name: str) -> History:
+    return History._make(arrays.get(f"{name}.{field}") for field in ("counts", "visits", "rewards", "times"))
 
 
 def _contents(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -9,7 +9,7 @@ from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.layout import Layout
 from tsmdp_ppl._model.support import possible_slots, why_impossible
 from tsmdp_ppl._model.variables import Variables
-from tsmdp_ppl._util.errors import TSMDPError, warn
+from tsmdp_ppl._util.errors import TSMDPError
 
 # A name, the values of some variables as text, or the index itself where a model has neither.
 _Name = str | dict[str, str] | int
@@ -28,8 +28,8 @@ def key_to(layout: Layout, history: History) -> dict[str, Any]:
     }
 
 
-def moved(saved: History, key: dict[str, Any], family: Family) -> History:
-    """`saved`, whose indices `key` names, in the layout of `family`. Nothing is dropped without a word."""
+def moved(saved: History, key: dict[str, Any], family: Family, amounts: History) -> History:
+    """The `amounts` in the layout of `family`. They are `saved`, whose indices `key` names, or its faded weights."""
     layout, old = family.layout, np.asarray(saved.counts)
     to_state = _matched(
         "state", key["states"], old.shape[0], layout.shape[0], layout.state_names, layout.state_variables
@@ -43,8 +43,8 @@ def moved(saved: History, key: dict[str, Any], family: Family) -> History:
         raise TSMDPError(
             f"{why_impossible(family, *(part[slots.argmin()] for part in moves))}, yet it was observed"
         )
-    counts: Any = np.zeros(layout.shape, dtype=np.int64)
-    np.add.at(counts, (*moves[:2], slots), old[old > 0])
+    counts: Any = np.zeros(layout.shape, dtype=amounts.counts.dtype)
+    np.add.at(counts, (*moves[:2], slots), amounts.counts[old > 0])
 
     def by_row(table: Any, *entries: int) -> Any:
         found, (states, actions) = np.zeros((*layout.shape[:2], *entries)), np.nonzero(_rows(saved))
@@ -54,13 +54,8 @@ def moved(saved: History, key: dict[str, Any], family: Family) -> History:
 
     if layout.timed != (saved.times is not None):
         raise TSMDPError("one of the two models is in continuous time, and the other is not")
-    learns = bool(family.program.reward_law)
-    if saved.rewards is not None and saved.rewards.any() and not learns:
-        warn('the saved rewards are left behind, because the new model has no site "R" to learn from them')
-    rewards, times = (
-        by_row(saved.rewards, 3) if learns else None,
-        by_row(saved.times) if layout.timed else None,
-    )
+    rewards = by_row(amounts.rewards, 3) if family.program.reward_law else None
+    times = by_row(amounts.times) if layout.timed else None
     return History(counts, counts.sum(axis=-1), rewards, times=times)
 
 

@@ -30,7 +30,6 @@ class Outcome(NamedTuple):
 
     seed: int
     gains: np.ndarray  # each phase's optimal gain, or optimal value
-    overrun: np.ndarray  # [2] the suboptimal steps and the gap regret that came late in very long epochs
     records: np.ndarray  # [T, ...] the curves at each checkpoint
     history: History
     numbers: dict[str, Any]

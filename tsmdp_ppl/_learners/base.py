@@ -3,11 +3,11 @@
 import abc
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 from jax import Array
 
-from tsmdp_ppl._learners.epochs import Default, Episode, EpochRule, Guarded, Return, as_rule
+from tsmdp_ppl._learners.epochs import Episode, EpochRule, Guarded, Return, as_rule
 from tsmdp_ppl._model.data import History, Step
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._parametric import ParametricMDP, family_of
@@ -21,14 +21,16 @@ class Learner(abc.ABC):
     """An immutable description of an algorithm: pure functions over a state, which is a pytree of arrays."""
 
     mdp: ParametricMDP
-    epochs: str | int | EpochRule = dataclasses.field(default="guarded", kw_only=True)
+    epochs: str | int | EpochRule | None = dataclasses.field(default="guarded", kw_only=True)
+    # The rule that `epochs=None` stands for in a model without episodes, if the class has one.
+    _default_epochs: ClassVar[Any] = None
 
     def __post_init__(self) -> None:
-        episodic, rule = family_of(self.mdp, "a learner").layout.episodic, as_rule(self.epochs)
+        episodic, rule = family_of(self.mdp, "a learner").layout.episodic, rule_of(self)
         if isinstance(rule, Episode) and not episodic:
             raise TSMDPError('epochs="episode" needs a model with criterion=tp.Episodes(...)')
         # An episode's end is the return to the start.
-        if episodic and (isinstance(self.epochs, Default) or isinstance(rule, Guarded | Return)):
+        if episodic and (self.epochs is None or isinstance(rule, Guarded | Return)):
             object.__setattr__(self, "epochs", "episode")
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -39,7 +41,7 @@ class Learner(abc.ABC):
     @functools.cached_property
     def _memo(self) -> dict[Any, Any]:
         """Equal built-in learners share what is compiled for them; a user's class may hide state from `==`."""
-        if all(type(part).__module__.startswith("tsmdp_ppl.") for part in (self, as_rule(self.epochs))):
+        if all(type(part).__module__.startswith("tsmdp_ppl.") for part in (self, rule_of(self))):
             return _shared_memo(family_of(self.mdp), type(self), repr(self._settings()))
         return {}
 
@@ -68,7 +70,12 @@ class Learner(abc.ABC):
 
     def _settings(self) -> dict[str, Any]:
         options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
-        return options | {"epochs": shown(as_rule(self.epochs))}
+        return options | {"epochs": shown(rule_of(self))}
+
+
+def rule_of(learner: Learner) -> EpochRule:
+    """The rule by which the learner's epochs end."""
+    return as_rule(learner._default_epochs if learner.epochs is None else learner.epochs)
 
 
 def settings_of(learner: Learner) -> dict[str, Any]:

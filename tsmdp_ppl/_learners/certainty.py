@@ -25,7 +25,7 @@ class CertaintyEquivalence(DrawingLearner):
     """Each epoch, play the optimal policy for a point estimate. It knows all that `TSMDP` does, and never explores.
 
     The estimate is a finite family's most probable member, with ties broken at random. Otherwise it is the
-    centre of a Gaussian fit to the posterior's heaviest mode.
+    centre of a Gaussian fit to the posterior's heaviest mode. Its epochs end as `TSMDP`'s do.
     """
 
     def start(self) -> Drawn:

@@ -24,34 +24,41 @@ from tsmdp_ppl._sampling.sampler import SamplerState, last_values
 from tsmdp_ppl._util.errors import Fault, TSMDPError
 from tsmdp_ppl._util.flow import nodes
 
-_UNVERIFIED = (
-    "some policies could not be verified as optimal for their draw, whose chain mixes too slowly "
-    "(see unverified_plans); keep the prior away from such values"
+# The code of a fault whose cause and remedy depend on the learner. The other codes are those of `Fault`.
+_UNVERIFIED = -1
+_TOO_SLOW = (
+    "the policy could not be verified as optimal for the draw, because its chain mixes too slowly or its discount "
+    "is too near to 1; keep the prior away from such values"
 )
 _ENDLESS = (
-    "under some draws an episode can go on for ever at a profit, or cannot end, so that no policy could be verified "
-    "as optimal (see unverified_plans); give Episodes a length or a discount, or keep the prior away from such values"
+    "under the draw an episode can go on for ever at a profit, or cannot end, so no policy is optimal; give "
+    "Episodes a length or a discount, or keep the prior away from such values"
 )
 _UNCONVERGED = (
-    "extended value iteration did not converge (see unverified_plans); this learner needs every state to be "
-    "reachable from every other"
+    "extended value iteration did not converge; this learner needs every state to be reachable from every other, "
+    "so run it on one such group of states at a time"
 )
 
 
 def fault_code(learner: Learner, agent: AgentState) -> Array:
-    """The `Fault` of an epoch that has just begun."""
+    """The fault of an epoch that has just begun, or 0 if it may be played."""
     fault = ~is_playable(agent.policy, learner.mdp.allowed) * Fault.BAD_POLICY.value
+    fault = jnp.where(agent.unverified_plans > 0, _UNVERIFIED, fault)
     for state in nodes(agent.memory, SamplerState):
         fault = jnp.where(state.fault.max() > 0, state.fault.max(), fault)
     return fault
 
 
 def fault_error(learner: Learner, agent: AgentState, code: Any, where: str = "") -> TSMDPError:
-    fault, agent = Fault(int(code)), jax.tree.map(np.asarray, agent)
-    values = describe(current_draw(learner, agent)) if fault is Fault.BAD_DRAW else ""
-    return TSMDPError(
-        f"{where}epoch {agent.clock.epochs}: {fault.message}" + f" (drawn: {values})" * bool(values)
-    )
+    agent = jax.tree.map(np.asarray, agent)
+    if code != _UNVERIFIED:
+        message = Fault(int(code)).message
+    elif isinstance(learner, Optimist):
+        message = _UNCONVERGED
+    else:
+        message = _ENDLESS if family_of(learner.mdp).layout.open_ended else _TOO_SLOW
+    values = describe(current_draw(learner, agent)) if int(code) in (Fault.BAD_DRAW, _UNVERIFIED) else ""
+    return TSMDPError(f"{where}epoch {agent.clock.epochs}: {message}" + f" (drawn: {values})" * bool(values))
 
 
 def current_draw(learner: Learner, agent: AgentState) -> dict[str, np.ndarray]:
@@ -69,11 +76,6 @@ def health_of(agent: AgentState) -> dict[str, Any]:
     )
 
 
-def health_concerns(learner: Learner, numbers: Mapping[str, Any], epochs: int) -> list[str]:
+def health_concerns(numbers: Mapping[str, Any], epochs: int) -> list[str]:
     """What in `health_of` deserves a warning."""
-    sampling = health.concerns(numbers, epochs) if "nuts_transitions" in numbers else []
-    layout = family_of(learner.mdp).layout
-    unverified = (
-        _UNCONVERGED if isinstance(learner, Optimist) else _ENDLESS if layout.open_ended else _UNVERIFIED
-    )
-    return sampling + [unverified] * bool(numbers.get("unverified_plans"))
+    return health.concerns(numbers, epochs) if "nuts_transitions" in numbers else []

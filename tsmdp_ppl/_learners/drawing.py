@@ -1,8 +1,10 @@
 """The base of learners that choose parameters each epoch, and play the optimal policy for them."""
 
+import dataclasses
 from typing import NamedTuple
 
 from tsmdp_ppl._learners.base import Learner
+from tsmdp_ppl._learners.epochs import EpochRule
 from tsmdp_ppl._model.data import Step
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._planning.members import Plan, family_graph, no_plan
@@ -18,7 +20,11 @@ class Drawn(NamedTuple):
     faded: Faded | None = None  # the observations, if they have a half-life
 
 
+@dataclasses.dataclass(frozen=True)
 class DrawingLearner(Learner):
+    epochs: str | int | EpochRule | None = dataclasses.field(default=None, kw_only=True)
+    _default_epochs = "balanced"
+
     @property
     def _sampler(self) -> Sampler:
         return Sampler(self.mdp)

@@ -131,14 +131,9 @@ class Fixed(EpochRule):
         return str(self.steps)
 
 
-BETTER_RULE = 'epochs="balanced" revises such a policy sooner'
 NAMED_RULES = {
-    repr(rule): rule for rule in (Guarded(), Balanced(), Return(), Tsde(), Visits(), Doubling(), Episode())
+    repr(rule): rule for rule in (Balanced(), Guarded(), Return(), Tsde(), Visits(), Doubling(), Episode())
 }
-
-
-class Default(str):
-    """A learner's default rule, which gives way to `"episode"` in a model with episodes."""
 
 
 def as_rule(epochs: str | int | EpochRule) -> EpochRule:

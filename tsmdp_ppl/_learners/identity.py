@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from tsmdp_ppl._learners.base import Learner, settings_of
+from tsmdp_ppl._learners.drawing import DrawingLearner
 from tsmdp_ppl._util.content import recorded, same, shown
 from tsmdp_ppl._util.users_code import is_library
 
@@ -38,6 +39,15 @@ def code_record(learner: Learner) -> dict[str, Any]:
         if name not in options and not isinstance(getattr(kind, name, None), functools.cached_property)
     }
     return {"code, or a constant that it uses,": recorded([kind, held])}
+
+
+def as_stored(learner: Learner, guarded: bool) -> Learner:
+    """The learner that carries on a stored run. `guarded` says whether that was the run's epoch rule.
+
+    That rule was once the default, so it is the one that a program which names no rule was running.
+    """
+    unnamed = isinstance(learner, DrawingLearner) and learner.epochs is None
+    return dataclasses.replace(learner, epochs="guarded") if guarded and unnamed else learner
 
 
 def changed_option(learner: Learner, then: dict[str, Any], now: dict[str, Any]) -> str | None:

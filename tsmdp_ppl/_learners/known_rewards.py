@@ -45,9 +45,9 @@ def _rewards(family: Family, member: Member) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class KnownRewards(Learner):
-    """`rewards[S, A]` defaults to the model's, if those do not depend on the parameters.
+    """By default, or with `rewards="truth"`, each seed of a simulation is told its own truth's rewards.
 
-    With `rewards="truth"`, each seed of a simulation is told its own truth's, which its state then holds.
+    An agent has no truth. It is told the model's, and needs `rewards[S, A]` if those depend on the parameters.
     """
 
     rewards: Any = dataclasses.field(default=None, kw_only=True, repr=False)
@@ -71,13 +71,7 @@ class KnownRewards(Learner):
     def _known_rewards(self) -> np.ndarray | None:
         if needs_truth(self):
             return None
-        table = fixed_rewards(family_of(self.mdp)) if self.rewards is None else np.array(self.rewards)
-        if table is None:
-            raise TSMDPError(
-                f"{type(self).__name__} is told the rewards, and this model's depend on its parameters; "
-                'pass rewards=truth.rewards, or rewards="truth" to tell each seed of a simulation its own'
-            )
-        return table
+        return fixed_rewards(family_of(self.mdp)) if self.rewards is None else np.array(self.rewards)
 
     def _require_plain_average(self) -> None:
         family_of(self.mdp, "a learner")
@@ -100,7 +94,13 @@ class KnownRewards(Learner):
 
 
 def needs_truth(learner: Learner) -> bool:
-    return isinstance(learner, KnownRewards) and learner.rewards == "truth"
+    if not isinstance(learner, KnownRewards):
+        return False
+    return (
+        fixed_rewards(family_of(learner.mdp)) is None
+        if learner.rewards is None
+        else learner.rewards == "truth"
+    )
 
 
 def informed(learner: Learner, state: Any, rewards: np.ndarray) -> Any:

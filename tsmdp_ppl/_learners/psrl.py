@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tsmdp_ppl._learners.epochs import Default, EpochRule
+from tsmdp_ppl._learners.epochs import EpochRule
 from tsmdp_ppl._learners.known_rewards import KnownRewards, holding_posterior
 from tsmdp_ppl._model.data import History
 from tsmdp_ppl._model.family import Family
@@ -34,12 +34,14 @@ class PSRL(KnownRewards):
     continuous time, each row's rate of jumps is drawn too, from its own Gamma posterior.
 
     Args:
+        epochs: when an epoch ends. The default is `"tsde"`, or `"episode"` in a model with episodes.
         concentration: the Dirichlet prior's weight on each possible successor.
     """
 
     _: dataclasses.KW_ONLY
-    epochs: str | int | EpochRule = Default("tsde")  # noqa: RUF009
+    epochs: str | int | EpochRule | None = None
     concentration: float = 1.0
+    _default_epochs = "tsde"
 
     def __post_init__(self) -> None:
         super().__post_init__()

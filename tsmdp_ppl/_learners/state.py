@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tsmdp_ppl._learners.base import Learner
-from tsmdp_ppl._learners.epochs import Epoch, EpochRule, as_rule
+from tsmdp_ppl._learners.base import Learner, rule_of
+from tsmdp_ppl._learners.epochs import Epoch, EpochRule
 from tsmdp_ppl._learners.known_rewards import informed
 from tsmdp_ppl._learners.policies import conformed, drawn_action, is_stochastic
 from tsmdp_ppl._model.data import STEP_WIDTH, History, Step, as_step, empty_history, step_numbers
@@ -46,7 +46,9 @@ class AgentState(NamedTuple):
     visits_before: Array  # [S, A] when this epoch began
     clock: Clock
     key: Any  # [2] raw words; with the epoch's number, they give the epoch's key
-    unverified_plans: Array  # [] -1 if the learner has shown no `Plan`
+    unverified_plans: (
+        Array  # [] 1 if one of this epoch's was not verified; -1 if the learner has shown no `Plan`
+    )
     delayed: Any = None  # [delay, 5] the last steps, which the learner has yet to be told of
 
     def action(self, state: Array) -> Array:
@@ -92,7 +94,7 @@ def begin_epoch(learner: Learner, agent: AgentState) -> AgentState:
     key = numbered_key(agent.key, clock.epochs)
     memory, chosen, policy = _next_policy(learner, agent.memory, agent.history, key)
     if plans := nodes((memory, chosen), Plan):
-        unverified = jnp.maximum(unverified, 0) + ~jnp.stack([jnp.all(plan.verified) for plan in plans]).all()
+        unverified = (~jnp.stack([jnp.all(plan.verified) for plan in plans]).all()).astype(unverified.dtype)
     clock = clock._replace(
         epochs=clock.epochs + 1,
         length=jnp.zeros_like(clock.length),
@@ -121,7 +123,7 @@ def update(learner: Learner, agent: AgentState, step: Step) -> AgentState:
         memory = jax.tree.map(
             lambda new, old: old if new is old else jnp.where(arrived, new, old), memory, agent.memory
         )
-    rule, layout, row = as_rule(learner.epochs), family_of(learner.mdp).layout, (step.state, step.action)
+    rule, layout, row = rule_of(learner), family_of(learner.mdp).layout, (step.state, step.action)
     clock = tick(rule, layout, agent.clock, reached, history.visits[row], agent.visits_before[row])
     clock = clock._replace(ended=jnp.asarray(clock.ended, dtype=bool))
     return agent._replace(memory=memory, history=history, clock=clock)
@@ -163,8 +165,3 @@ def episode_goes_on(layout: Layout, stage: Any, next_state: Any) -> Any:
         else jnp.asarray(~layout.terminal)[next_state]
     )
     return alive if layout.length is None else alive & (stage + 1 < layout.length)
-
-
-def is_overlong(clock: Clock) -> Any:
-    """Whether this epoch has run about twice as long as `"tsde"` would ever let it."""
-    return (clock.length >= 100) & (1.0 * clock.length * clock.length >= 9 * clock.time)

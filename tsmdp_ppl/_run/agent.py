@@ -9,10 +9,11 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tsmdp_ppl._algorithm import TSMDP
 from tsmdp_ppl._io import agent_file
-from tsmdp_ppl._learners.base import Learner, require_learner
+from tsmdp_ppl._learners.base import Learner, require_learner, rule_of
 from tsmdp_ppl._learners.diagnostics import current_draw, health_concerns, health_of
-from tsmdp_ppl._learners.epochs import Episode, as_rule
+from tsmdp_ppl._learners.epochs import Episode
 from tsmdp_ppl._learners.known_rewards import needs_truth
 from tsmdp_ppl._learners.state import AgentState, Clock, start, tick
 from tsmdp_ppl._model.data import History, checked_history
@@ -50,7 +51,7 @@ class Agent:
     _pending: list[tuple[float, ...]]
     _clock: Clock
     _visits: np.ndarray
-    _reached: int | None  # by the last step, if this process saw it
+    _reached: int | None  # by the last step, if that is known
     _advised: tuple[int, int] | None  # the state and action of the last `act`
 
     @float64
@@ -64,21 +65,23 @@ class Agent:
         times: ArrayLike | None = None,
     ) -> None:
         require_learner("Agent", learner)
-        family, seed = family_of(learner.mdp), whole_number("seed", seed)
-        given = counts, rewards, times
-        batch = None if all(part is None for part in given) else checked_history(family, *given)
-        self._attach(learner)
-        self._settled, self._pending = start(learner, seed), []
-        self._adopt(self._begun(batch=batch))
+        family, given = family_of(learner.mdp), (counts, rewards, times)
+        self._start(
+            learner, seed, None if all(part is None for part in given) else checked_history(family, *given)
+        )
 
     @classmethod
     @float64
     def load(cls, path: str | os.PathLike[str], learner: Learner) -> "Agent":
-        """The agent that `save` wrote. `learner` must be the same algorithm, on the same model."""
+        """The agent that `save` wrote. `learner` must be the same algorithm, on the same model.
+
+        An agent that was saved under the epoch rule `"guarded"` keeps it, unless `learner` names a rule.
+        """
         require_learner("Agent.load", learner)
-        saved, agent = agent_file.read(path, learner), cls.__new__(cls)
+        (learner, saved, reached), agent = agent_file.read(path, learner), cls.__new__(cls)
         agent._attach(learner)
         agent._adopt(catch_up(learner, saved, [], begin=False))
+        agent._reached = reached
         return agent
 
     @classmethod
@@ -86,13 +89,14 @@ class Agent:
     def migrate(cls, path: str | os.PathLike[str], learner: Learner, *, seed: int = 0) -> "Agent":
         """A new agent, for a changed model or learner, that knows all that the saved one observed.
 
-        States and actions are matched by name. An observation that the new model cannot hold is an error.
+        States and actions are matched by name. An observation that the new model cannot hold is an error. Under a
+        half-life each observation keeps its weight, so the saved agent must have had the same half-life.
         """
         require_learner("Agent.migrate", learner)
-        seen = agent_file.read_observations(path, family_of(learner.mdp))
-        if getattr(learner, "half_life", None) and seen.visits.any():
-            warn(agent_concerns.AGELESS)
-        return cls(learner, seed=seed, counts=seen.counts, rewards=seen.rewards, times=seen.times)
+        family, half_life = family_of(learner.mdp), learner.half_life if isinstance(learner, TSMDP) else None
+        (seen, weights), agent = agent_file.read_observations(path, family, half_life), cls.__new__(cls)
+        agent._start(learner, seed, checked_history(family, seen.counts, seen.rewards, seen.times), weights)
+        return agent
 
     def act(self, state: _Named) -> int:
         """The index of the action that this epoch's policy advises. It changes nothing.
@@ -113,16 +117,18 @@ class Agent:
         reward: float | None = None,
         *,
         duration: float | None = None,
+        same_episode: bool = False,
     ) -> None:
         """Learn from a transition, whichever action was really taken. If the epoch ends, the next begins.
 
-        `reward` is needed if the model learns from rewards. Otherwise it is ignored, with a warning unless it is
-        the model's own. `duration` is needed in continuous time: how long the system was in `state`.
+        `reward` is needed if the model learns from rewards. Otherwise it is refused, unless it is the model's own.
+        `duration` is needed in continuous time: how long the system was in `state`. Where episodes have a length, a
+        step in mid-episode must begin where the last one led, unless `same_episode` says that the state was moved.
         """
         left = self._state("state", state)
         seen = left, self._action(action, left), self._state("next_state", next_state)
         if self._clock.stage is not None:
-            self._require_in_episode(seen[0])
+            self._require_in_episode(seen[0], same_episode)
         measured = self._reward(reward) if self._family.program.reward_law else 0.0
         if self._layout.timed or duration is not None:
             measured = self._duration(duration)
@@ -131,11 +137,7 @@ class Agent:
         if outcome not in self._slots:
             self._slots[outcome] = self._vetted_slot(*outcome)
         if reward is not None and not self._family.program.reward_law:
-            ignored = agent_concerns.IGNORED_REWARD
-            if ignored not in self._warned and not agent_concerns.is_models_own(
-                self._family, seen[:2], reward
-            ):
-                self._warn([ignored])
+            agent_concerns.require_models_reward(self._family, seen[:2], reward, measured)
         if len(self._pending) == MAX_OBSERVED:
             self._settled, self._pending = self._current, []
         row = seen[:2]
@@ -149,9 +151,7 @@ class Agent:
             self._settled.visits_before.item(*row),
         )
         if clock.ended:
-            begun = self._begun(step)
-            self._warn(agent_concerns.of_epoch(self._learner, np.asarray(self._settled.visits_before), begun))
-            self._adopt(begun)
+            self._adopt(self._begun(step))
         else:
             self._pending.append(step)
             self._clock, self._visits[row] = clock, visits
@@ -179,11 +179,11 @@ class Agent:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the agent's whole state. A crash leaves any earlier file at `path` as it was."""
-        agent_file.write(path, self._learner, self._current)
+        agent_file.write(path, self._learner, self._current, self._reached)
 
     @property
     def learner(self) -> Learner:
-        """The one that it was made with."""
+        """The one that it was made with or, if it was loaded, that one under the rule that it was saved with."""
         return self._learner
 
     @property
@@ -238,8 +238,16 @@ class Agent:
         learner = f"{type(self._learner).__name__} on {self._learner.mdp.name}"
         return f"Agent({learner}: epoch {self.epoch:,}, {self.counts.sum():,} transitions)"
 
+    def _start(
+        self, learner: Learner, seed: int, batch: History | None, weights: History | None = None
+    ) -> None:
+        self._attach(learner)
+        state = start(learner, whole_number("seed", seed))
+        state = state if batch is None else absorb(learner, state, batch, weights)
+        self._adopt(catch_up(learner, state, [], begin=True))
+
     def _attach(self, learner: Learner) -> None:
-        self._learner, self._rule, self._family = learner, as_rule(learner.epochs), family_of(learner.mdp)
+        self._learner, self._rule, self._family = learner, rule_of(learner), family_of(learner.mdp)
         self._layout = self._family.layout
         self._states, self._actions = self._layout.states, self._layout.actions
         self._mistakable_states, self._mistakable_actions = (
@@ -251,16 +259,10 @@ class Agent:
         self._reached = self._advised = None
         if needs_truth(learner):
             raise TSMDPError(
-                'an Agent has no truth to take rewards="truth" from; give the learner a table [S, A]'
+                f"an Agent has no truth whose rewards it could tell {type(learner).__name__}; give the learner "
+                "rewards=, a table [S, A]"
             )
-        self._warn(agent_concerns.of_model(self._family))
-
-    def _warn(self, concerns: list[str], when: str = "") -> None:
-        """Each kind once."""
-        for concern in concerns:
-            if concern not in self._warned:
-                self._warned.add(concern)
-                warn(when + concern)
+        agent_concerns.require_fitting_criterion(self._family)
 
     @property
     def _current(self) -> AgentState:
@@ -280,8 +282,10 @@ class Agent:
     def _adopt(self, agent: AgentState) -> None:
         """Warnings come first, since a filter may turn them into errors."""
         clock = jax.tree.map(lambda field: field.item(), agent.clock)
-        concerns = health_concerns(self._learner, health_of(agent), int(clock.epochs))
-        self._warn(concerns, f"by epoch {clock.epochs}, ")
+        for concern in health_concerns(health_of(agent), int(clock.epochs)):
+            if concern not in self._warned:
+                self._warned.add(concern)
+                warn(f"by epoch {clock.epochs}, {concern}")
         self._settled, self._pending, self._clock = agent, [], clock
         self._visits, self._policy = np.array(agent.history.visits), read_only(np.array(agent.policy))
 
@@ -304,14 +308,20 @@ class Agent:
                 raise TSMDPError(f"{label}{paying} was refused at {error}") from None
         return slot
 
-    def _require_in_episode(self, state: int) -> None:
+    def _require_in_episode(self, state: int, same_episode: bool) -> None:
         if self._layout.terminal[state]:
             raise TSMDPError(
                 f"{self._layout.state_label(state)} is terminal, so no step is taken from it. The reset is not a "
                 "transition: go on from the next episode's first state"
             )
-        if self._layout.length and self._clock.stage and self._reached not in (None, state):
-            self._warn([agent_concerns.BROKEN_EPISODE])
+        reached = state if self._reached is None or same_episode else self._reached
+        if self._layout.length and self._clock.stage and reached != state:
+            raise TSMDPError(
+                f"this step begins in {self._layout.state_label(state)}, but the last one led to "
+                f"{self._layout.state_label(reached)} in mid-episode, so its stage is unknown. If a new episode began, "
+                "call agent.end_episode() first. If steps were missed, observe them first. If only the state was "
+                "moved, pass same_episode=True"
+            )
 
     def _reward(self, reward: Any) -> float:
         if not (isinstance(reward, numbers.Real) and abs(float(reward)) < 1e150):

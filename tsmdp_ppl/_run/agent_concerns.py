@@ -1,61 +1,46 @@
-"""What an agent can notice about its own use, with no truth to compare with."""
+"""What an agent refuses, with no truth to compare with."""
 
 import numpy as np
 
-from tsmdp_ppl._learners.base import Learner
-from tsmdp_ppl._learners.epochs import BETTER_RULE, Guarded, as_rule
-from tsmdp_ppl._learners.known_rewards import fixed_rewards
-from tsmdp_ppl._learners.policies import chances_of
-from tsmdp_ppl._learners.state import AgentState, is_overlong
+from tsmdp_ppl._learners.known_rewards import fixed_rewards, spanning_values
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.support import conceivable
 from tsmdp_ppl._planning.dead_ends import exits, misfit
+from tsmdp_ppl._util.errors import TSMDPError
 from tsmdp_ppl._util.memo import memoized
 
-IGNORED_REWARD = (
-    'a reward was given that is not the model\'s own, and it was ignored: the model has no site "R", so it learns '
-    "from transitions alone. Add tp.Rewards to it, or leave the reward out"
-)
-BROKEN_EPISODE = (
-    "a step began where the last one did not lead, in mid-episode, and the stages go on being counted; if a new "
-    "episode began, call agent.end_episode() first"
-)
-AGELESS = "a migrated agent does not know how old each observation is, so under half_life they all start at full weight"
-_COSTLY_STEPS = 300
-_COSTLY_EPOCH = (
-    "the guard let an epoch run very long without a return to the start state, mostly on actions that the next "
-    f"policy gave up; {BETTER_RULE}"
-)
+_MEMBERS_TRIED = 16
 
 
 @memoized
-def of_model(family: Family) -> list[str]:
+def require_fitting_criterion(family: Family) -> None:
+    """Raise an error if the criterion does not suit the way that the process ends, whatever the parameters.
+
+    An absorbing state is no harm under a discount, since an agent may be taken back to the start.
+    """
     if family.layout.open_ended:
         exits(family.layout, conceivable(family))  # which refuses episodes that cannot end
-    return [ending] if (ending := misfit(family.example(), running=True)) else []
+    if not (ending := misfit(family.example())):
+        return
+    # One member may be an edge of the family, such as a machine whose repairs never succeed.
+    values, size = spanning_values(family)
+    places = np.unique(np.linspace(0, size - 1, _MEMBERS_TRIED).astype(int))
+    if all(misfit(family.at({site: column[at] for site, column in values.items()})) for at in places):
+        raise TSMDPError(
+            f"{ending}. Agent.migrate carries a saved agent's observations over to the new model"
+        )
 
 
-def of_epoch(learner: Learner, visits_before: np.ndarray, begun: AgentState) -> list[str]:
-    """About the epoch that `begun` follows, at whose start the visits were `visits_before`."""
-    clock = begun.clock._replace(length=begun.clock.previous_length)
-    if not (
-        isinstance(as_rule(learner.epochs), Guarded)
-        and clock.length == clock.longest_length
-        and is_overlong(clock)
-    ):
-        return []
-    taken = begun.history.visits - visits_before
-    kept = int(taken[chances_of(np.asarray(begun.policy), taken.shape[1]) > 0].sum())
-    return (
-        [_COSTLY_EPOCH]
-        if taken.sum() == clock.length and clock.length - kept >= max(kept, _COSTLY_STEPS)
-        else []
+def require_models_reward(family: Family, row: tuple[int, int], reward: object, duration: float) -> None:
+    """Raise an error unless a model that does not learn from rewards pays this, as a rate or over the duration."""
+    known, paid = fixed_rewards(family), np.asarray(reward)
+    if known is not None and paid.size == 1 and paid.dtype.kind in "biuf":
+        own = [known[row], known[row] * duration] if family.layout.timed else [known[row]]
+        if np.isclose(paid.item(), own, rtol=1e-6, atol=1e-12).any():
+            return
+    expected = "depends on its parameters" if known is None else f"is {known[row]:g}"
+    raise TSMDPError(
+        f"the reward {reward!r} was given for {family.layout.row_label(*row)}, where the model's own {expected}. "
+        'The model has no site "R", so it cannot learn from rewards. If the model\'s are right on average, leave '
+        "the reward out. If not, correct them, or add tp.Rewards to learn them"
     )
-
-
-def is_models_own(family: Family, row: tuple[int, int], reward: object) -> bool:
-    known = fixed_rewards(family)
-    try:
-        return known is not None and abs(float(reward) - known[row]) <= 1e-6 * abs(known[row]) + 1e-12  # type: ignore[arg-type]
-    except (TypeError, ValueError):
-        return False

@@ -1,73 +1,72 @@
-"""What a simulation's results should not be read without."""
+"""What a simulation refuses before it starts, and what it warns of once it has ended."""
 
 import collections
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from tsmdp_ppl._io.runs_file import CURVES, Outcome
-from tsmdp_ppl._learners.base import Learner
+from tsmdp_ppl._learners.base import Learner, rule_of
 from tsmdp_ppl._learners.diagnostics import health_concerns
-from tsmdp_ppl._learners.epochs import BETTER_RULE, Guarded, Return, as_rule
-from tsmdp_ppl._learners.known_rewards import KnownRewards
+from tsmdp_ppl._learners.epochs import Return
+from tsmdp_ppl._learners.known_rewards import KnownRewards, fixed_rewards, needs_truth
 from tsmdp_ppl._model.mdp import MDP
+from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._planning.dead_ends import misfit
+from tsmdp_ppl._run.environment import aligned_probs
+from tsmdp_ppl._run.scenario import Scenario
+from tsmdp_ppl._util.errors import TSMDPError
 
 _STALLED = (
     "the run stalled: one epoch took over a quarter of the horizon without returning to the start state, and its "
-    'policy was never revised; use epochs="guarded", or a start state that every policy returns to'
+    'policy was never revised; use epochs="balanced", or a start state that every policy returns to'
 )
-_MISINFORMED = (
-    "the learner was told other rewards than its truth's, which favours its rivals; "
-    'rewards="truth" tells each seed its own'
-)
-_COSTLY_STEPS = 100  # suboptimal ones, for each seed
 
 
-def concerns(
-    learner: Learner, truths: list[tuple[MDP, ...]], outcomes: list[Outcome], horizon: int
-) -> Iterator[str]:
-    """`truths` has those of each outcome, by phase."""
+def checked_learner(learner: Learner, scenario: Scenario, truths: Mapping[int, tuple[MDP, ...]]) -> Learner:
+    """The learner as it is to play in these truths, by seed and phase. Raise an error if the run would mislead.
+
+    A rival that was given no table of rewards is told the truth's, wherever those are not the model's.
+    """
+    family = family_of(learner.mdp)
+    for truth in next(iter(truths.values())):
+        aligned_probs(family, truth)
+    distinct = {truth: seed for seed, own in truths.items() for truth in own}
+    for truth, seed in distinct.items():
+        if ending := misfit(truth, running=True):
+            raise TSMDPError(f"in the truth of seed {seed}, {ending}" if scenario.is_drawn else ending)
+    if not isinstance(learner, KnownRewards) or needs_truth(learner):
+        return learner
+    allowed = learner.mdp.allowed
+    told = np.asarray(fixed_rewards(family) if learner.rewards is None else learner.rewards)[allowed]
+    if all(np.allclose(told, truth.rewards[allowed], rtol=1e-9, atol=0) for truth in distinct):
+        return learner
+    if learner.rewards is None:
+        return dataclasses.replace(learner, rewards="truth")
+    if scenario.is_drawn or len(scenario.starts) > 1:
+        raise TSMDPError(
+            f"{type(learner).__name__} was given one table of rewards, but the truths of this run pay others, which "
+            "would favour its rivals; leave out rewards=, and it is told each truth's own"
+        )
+    return learner
+
+
+def concerns(learner: Learner, outcomes: list[Outcome], horizon: int) -> Iterator[str]:
+    """The warnings about the sampler's health, and about epochs under the paper's rule that did not end."""
     affected: dict[str, list[int]] = collections.defaultdict(list)
-    rule, ending = (
-        as_rule(learner.epochs),
-        {truth: misfit(truth, running=True) for truth in set().union(*truths)},
-    )
-    for own, outcome in zip(truths, outcomes, strict=True):
-        stalled = isinstance(rule, Return) and outcome.numbers["longest_epoch"] >= max(200, horizon / 4)
-        misinformed = len(ending) > 1 and any(_misinformed(learner, truth) for truth in own)
-        found = health_concerns(learner, outcome.numbers, int(outcome.records[-1, CURVES.index("epochs")]))
-        for concern in filter(
-            None,
-            [
-                *found,
-                stalled and _STALLED,
-                misinformed and _MISINFORMED,
-                *dict.fromkeys(map(ending.get, own)),
-            ],
-        ):
-            affected[str(concern)].append(outcome.seed)
+    epochs = [int(outcome.records[-1, CURVES.index("epochs")]) for outcome in outcomes]
+    for outcome, begun in zip(outcomes, epochs, strict=True):
+        found = health_concerns(outcome.numbers, begun)
+        if isinstance(rule_of(learner), Return) and outcome.numbers["longest_epoch"] >= max(200, horizon / 4):
+            found = [*found, _STALLED]
+        for concern in found:
+            affected[concern].append(outcome.seed)
     for concern, where in affected.items():
         listed = ", ".join(map(str, where[:8])) + ", ..." * (len(where) > 8)
         yield f"in {len(where)} of {len(outcomes)} seeds ({listed}), {concern}"
     # Trouble that is too rare to stand out in one short run still biases the mean of many.
     pooled = {name: sum(outcome.numbers[name] for outcome in outcomes) for name in outcomes[0].numbers}
-    for concern in health_concerns(
-        learner, pooled, sum(int(outcome.records[-1, CURVES.index("epochs")]) for outcome in outcomes)
-    ):
+    for concern in health_concerns(pooled, sum(epochs)):
         if concern not in affected:
             yield f"over all seeds together, {concern}"
-    steps, regret = np.mean([outcome.overrun for outcome in outcomes], axis=0)
-    total = np.mean([outcome.records[-1, CURVES.index("gap_regret")] for outcome in outcomes])
-    if isinstance(rule, Guarded) and steps >= _COSTLY_STEPS and regret > total / 2 > 0:
-        longest = max(outcome.numbers["longest_epoch"] for outcome in outcomes)
-        yield (
-            f"{min(regret / total, 1):.0%} of the gap regret came late in epochs that the guard let run, for up to "
-            f"{longest:,} steps, under a policy that did not return to the start state; {BETTER_RULE}"
-        )
-
-
-def _misinformed(learner: Learner, truth: MDP) -> bool:
-    if not (isinstance(learner, KnownRewards) and isinstance(learner.rewards, tuple)):
-        return False
-    return not np.allclose(learner.rewards, truth.rewards, rtol=1e-9, atol=0)

@@ -37,11 +37,11 @@ def catch_up(
 
 
 @float64
-def absorb(learner: Learner, agent: AgentState, batch: History) -> AgentState:
-    """Add observations from outside the run. It ends the epoch."""
-    memory = (
-        agent.memory if (absorbing := _absorb(learner)) is None else to_numpy(absorbing(agent.memory, batch))
-    )
+def absorb(learner: Learner, agent: AgentState, batch: History, weights: History | None = None) -> AgentState:
+    """Add observations from outside the run, which ends the epoch. `weights` is what a half-life has left of them."""
+    memory = agent.memory
+    if absorbing := _absorb(learner):
+        memory = to_numpy(absorbing(memory, batch if weights is None else weights))
     history, clock = jax.tree.map(np.add, agent.history, batch), agent.clock._replace(ended=np.array(True))  # type: ignore[arg-type]
     return agent._replace(memory=memory, history=history, clock=clock)
 

@@ -18,7 +18,7 @@ from tsmdp_ppl._learners.state import ENVIRONMENT_STREAM, AgentState
 from tsmdp_ppl._model.data import STEP_WIDTH, as_step
 from tsmdp_ppl._model.mdp import layout_of
 from tsmdp_ppl._run.environment import Environment
-from tsmdp_ppl._run.recorder import BLOCK, Position, Recorder, after_stretch, first_position, is_suboptimal
+from tsmdp_ppl._run.recorder import BLOCK, Position, Recorder, first_position, is_suboptimal
 from tsmdp_ppl._sampling.sampler import SamplerState, aged
 from tsmdp_ppl._util.compiler import Compiled
 from tsmdp_ppl._util.errors import Fault
@@ -127,7 +127,8 @@ def advance(learner: Learner, run: Run, environment: Environment, chunk: Chunk) 
         run, left = carry
         until = jnp.minimum(stop, run.agent.clock.time + chunk.longest)
         agent, position = play_epoch(learner, recorder, run.agent, run.position, until)
-        position = after_stretch(run.position, position, agent.clock.time - run.agent.clock.time, agent.clock)
+        steps = agent.clock.time - run.agent.clock.time
+        position = position._replace(policy_steps=position.policy_steps + position.suboptimal * steps)
         return run._replace(agent=agent, position=position), left - 1
 
     run = run._replace(agent=lax.fori_loop(0, chunk.num_observed, take_in, run.agent))

@@ -11,7 +11,7 @@ from jax.scipy.special import ndtri
 from tsmdp_ppl._learners.base import Learner
 from tsmdp_ppl._learners.diagnostics import fault_code
 from tsmdp_ppl._learners.policies import chances_of
-from tsmdp_ppl._learners.state import AgentState, Clock, episode_goes_on, is_overlong
+from tsmdp_ppl._learners.state import AgentState, Clock, episode_goes_on
 from tsmdp_ppl._model.data import Step
 from tsmdp_ppl._model.layout import Layout
 from tsmdp_ppl._parametric import family_of
@@ -29,13 +29,12 @@ class Position(NamedTuple):
     totals: Array  # [3] the regret, the suboptimal steps and the gap regret
     suboptimal: Array  # [] whether this epoch's policy has a suboptimal action
     policy_steps: Array  # [] those taken under such policies
-    overrun: Array  # [2] the suboptimal steps and the gap regret of stretches late in very long epochs
     fault: Array  # []
     elapsed: Array | None  # [] the clock, in continuous time
 
 
 def first_position(layout: Layout, environment: Environment) -> Position:
-    fields = environment.start, np.zeros(3), False, 0, np.zeros(2), 0
+    fields = environment.start, np.zeros(3), False, 0, 0
     return Position._make([*map(np.asarray, fields), np.zeros(()) if layout.timed else None])
 
 
@@ -86,11 +85,3 @@ class Recorder:
             reward = jnp.where(sd < 0, uniform < mean, mean + sd * ndtri(uniform + 2.0**-53))
         position = position._replace(state=following, totals=position.totals + scores)
         return position, Step(*row, slot, next_state, reward, duration=duration)
-
-
-def after_stretch(before: Position, position: Position, steps: Array, clock: Clock) -> Position:
-    """Add what needs no work at each of a stretch's `steps`."""
-    return position._replace(
-        policy_steps=position.policy_steps + position.suboptimal * steps,
-        overrun=position.overrun + is_overlong(clock) * (position.totals - before.totals)[1:],
-    )

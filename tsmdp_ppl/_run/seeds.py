@@ -149,7 +149,6 @@ class Player:
         return Outcome(
             seed=job.seed,
             gains=np.array([environment.gain for environment in job.environments]),
-            overrun=np.array(run.position.overrun),
             records=np.array(run.records[: len(self._times)]),
             history=run.agent.history,
             numbers={

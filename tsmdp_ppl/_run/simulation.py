@@ -13,8 +13,8 @@ from tsmdp_ppl._io.runs_file import Outcome, as_dataset
 from tsmdp_ppl._learners.base import Learner, require_learner
 from tsmdp_ppl._model.mdp import MDP
 from tsmdp_ppl._parametric import family_of
-from tsmdp_ppl._run.concerns import concerns
-from tsmdp_ppl._run.environment import aligned_probs, environments_of
+from tsmdp_ppl._run.concerns import checked_learner, concerns
+from tsmdp_ppl._run.environment import environments_of
 from tsmdp_ppl._run.scenario import Scenario, Truth, make_scenario
 from tsmdp_ppl._run.seeds import Job, Player
 from tsmdp_ppl._util.checks import memory_limit, require_memory, whole_number
@@ -94,8 +94,7 @@ def simulate_quietly(
     workers = None if workers is None else whole_number("workers", workers, low=1)
     batch = None if batch is None else whole_number("batch", batch, low=1)
     truths = {seed: scenario.truths(seed) for seed in seed_list}
-    for one in truths[seed_list[0]]:
-        aligned_probs(family, one)  # so that a bad truth is refused at once
+    learner = checked_learner(learner, scenario, truths)
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         # Compiling the planner for the truth takes a second, on a core that tracing the loop leaves idle.
         first = pool.submit(float64(environments_of), family, truths[seed_list[0]])
@@ -130,7 +129,7 @@ def reported(
         learner, truths, scenario.stated(family_of(learner.mdp)), scenario.starts, times, outcomes
     )
     runs.attrs |= {"delay": scenario.delay} if scenario.delay else {}
-    return runs, list(concerns(learner, truths, outcomes, int(times[-1])))
+    return runs, list(concerns(learner, outcomes, int(times[-1])))
 
 
 def checkpoints(horizon: int) -> np.ndarray:
