@@ -231,6 +231,8 @@ def cache() -> None:
         "queue",
         "--truth",
         "theta=0.4",
+        "--epochs",
+        "guarded",
         "--horizon",
         "1000",
     ]

@@ -58,12 +58,13 @@ def learn(kind: str) -> dict[str, float]:
     began = time.perf_counter()
     mdp = tp.ParametricMDP(queue) if kind == "step" else models.queue()
     truth = mdp.at(theta=0.4)
-    tp.simulate(tp.TSMDP(mdp), truth, horizon=10, seeds=1)
+    tp.simulate(tp.TSMDP(mdp, epochs="guarded"), truth, horizon=10, seeds=1)
     found = {"The first result, s": time.perf_counter() - began}
     grid = mdp.on_grid(theta=np.linspace(0.05, 0.95, 91))
     for name, family, seeds in [("NUTS", mdp, 2), ("enumeration", grid, 100)]:
+        learner = tp.TSMDP(family, epochs="guarded")
         tries = [
-            timed(lambda: tp.simulate(tp.TSMDP(family), truth, horizon=20_000, seeds=seeds, workers=1))  # noqa: B023
+            timed(lambda: tp.simulate(learner, truth, horizon=20_000, seeds=seeds, workers=1))  # noqa: B023
             for _ in range(5)
         ]
         found[f"An epoch by {name}, microseconds"] = min(

@@ -67,7 +67,7 @@ def test_run_prints_and_writes_what_simulate_returns(tsmdp, grid_queue, figures)
     numbers = [final.mean(), final.std(ddof=1) / 2, np.median(final), final.max()]
     row = ["gap", "regret", *(f"{number:.2f}" for number in numbers), str(final.argmax())]
     assert row in [line.split() for line in printed.splitlines()]
-    assert "epoch rule guarded" in printed
+    assert "epoch rule balanced" in printed
     assert f"start state: {int(expected.epochs_cut.sum())} over" in printed
 
     xr.testing.assert_identical(xr.load_dataset("a/b/runs.nc"), expected)

@@ -143,6 +143,25 @@ def test_a_failed_piece_is_reported_and_the_others_are_kept(grid_queue, tmp_path
     ]
 
 
+def test_the_seeds_that_survive_a_failure_do_not_stand_for_their_cell(grid_queue, tmp_path, monkeypatch):
+    experiment, play = small(grid_queue, seeds=16, learners=[{"name": "tsmdp"}]), runners.locally
+
+    def second_piece_fails(pieces, threads):
+        for (cell, seeds), result in play(pieces, threads):
+            yield (cell, seeds), tp.TSMDPError("refused") if 15 in seeds else result
+
+    monkeypatch.setattr(runners, "locally", second_piece_fails)
+    with pytest.warns(tp.TSMDPWarning, match="a piece failed|unfinished"):
+        assert tp.sweep(experiment, tmp_path, workers=1).empty
+    monkeypatch.undo()
+    with pytest.warns(tp.TSMDPWarning, match="has no rows because a piece of it failed"):
+        assert tp.load_sweep(tmp_path).empty
+    (kept,) = tmp_path.glob("*/*.nc")
+    content = kept.read_bytes()
+    assert tp.sweep(experiment, tmp_path)["seed"].nunique() == 16
+    assert kept.read_bytes() == content
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

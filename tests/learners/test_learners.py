@@ -170,8 +170,8 @@ def test_every_rival_learns_and_survives_a_restart(grid, kind, tmp_path):
 
 def test_rewards_that_depend_on_the_parameters_must_be_told():
     mdp = listed_family(np.ones((2, 1, 2, 1)), [[[1, 0]], [[1, 2]]])
-    with pytest.raises(tp.TSMDPError, match="pass rewards=truth.rewards"):
-        tp.UCRL2(mdp)
+    with pytest.raises(tp.TSMDPError, match="give the learner rewards="):
+        tp.Agent(tp.UCRL2(mdp))
     assert tp.Agent(tp.UCRL2(mdp, rewards=mdp.at(which=1).rewards)).act(0) == 1
     assert tp.Agent(tp.UCRL2(mdp, rewards=mdp.at(which=0).rewards)).act(0) == 0
 

@@ -50,9 +50,8 @@ def beta_bernoulli_regret(seeds=4000, horizon=400):
 @pytest.mark.parametrize("sampler", ["nuts", "exact"])
 def test_a_one_state_model_is_beta_bernoulli_thompson_sampling(coins, sampler):
     mdp = coins if sampler == "nuts" else coins.on_grid(means=(np.arange(16) + 0.5) / 16 * (1 - 1e-9))
-    runs = tp.simulate(
-        tp.TSMDP(mdp), mdp.at(means=MEANS), horizon=400 if sampler == "nuts" else 40, seeds=150
-    )
+    learner = tp.TSMDP(mdp, epochs="return")
+    runs = tp.simulate(learner, mdp.at(means=MEANS), horizon=400 if sampler == "nuts" else 40, seeds=150)
     for time in {10, 40, runs.horizon}:
         expected = beta_bernoulli_regret()[time - 1]
         assert_mean(runs.regret.sel(time=time), expected.mean(), stats.sem(expected), sd=expected.std())
@@ -69,7 +68,8 @@ def test_normal_rewards_are_drawn_and_learned_from(gaussian):
 
 
 def test_an_agent_learns_from_each_reward_and_from_batches(gaussian, tmp_path):
-    agent = tp.Agent(tp.TSMDP(gaussian), counts=[[[10**6]]], rewards=[[[10**6, 202_500, 300_000]]])
+    learner = tp.TSMDP(gaussian, epochs="return")
+    agent = tp.Agent(learner, counts=[[[10**6]]], rewards=[[[10**6, 202_500, 300_000]]])
     assert agent.draw["means"] == pytest.approx([0.2025])
     agent.observe(0, 0, 0, 500_000.0)
     assert agent.draw["means"] == pytest.approx([0.7025])

@@ -99,7 +99,7 @@ def test_a_log_and_later_batches_count_as_observations(grid_queue):
 
 
 def test_an_action_that_was_not_advised_is_learned_from(grid_queue):
-    agent = tp.Agent(tp.TSMDP(grid_queue))
+    agent = tp.Agent(tp.TSMDP(grid_queue, epochs="return"))
     assert agent.act(0) == 0
     agent.observe(0, "fast", 1.0)
     assert (agent.counts[0, 1, 2], agent.counts.sum(), agent.epoch) == (1, 1, 1)
@@ -121,7 +121,7 @@ def test_an_action_that_was_not_advised_is_learned_from(grid_queue):
     ],
 )
 def test_a_rejected_call_changes_nothing(grid_queue, call, message):
-    agent = tp.Agent(tp.TSMDP(grid_queue))
+    agent = tp.Agent(tp.TSMDP(grid_queue, epochs="return"))
     agent.observe(0, 0, 1)
     before = snapshot(agent)
     with pytest.raises(tp.TSMDPError, match=message):

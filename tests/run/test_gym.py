@@ -60,7 +60,7 @@ def corridor_agent(successors):
         numpyro.deterministic("reward", jnp.array([[0, 0], [0, 1], [0, 0]]))
         numpyro.sample("J", tp.Transitions(jnp.eye(3)[np.array(successors)]), obs=J)
 
-    return tp.Agent(tp.TSMDP(tp.ParametricMDP(model)))
+    return tp.Agent(tp.TSMDP(tp.ParametricMDP(model), epochs="return"))
 
 
 @pytest.mark.parametrize(

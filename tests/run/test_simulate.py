@@ -80,7 +80,7 @@ def known(probs, rewards, **options):
 
 def test_the_guard_cuts_at_20_and_then_at_twice_the_longest_epoch():
     mdp = known([[[0, 1]], [[0, 1]]], [[0], [1]])
-    runs = tp.simulate(tp.TSMDP(mdp), mdp.at(), horizon=200, seeds=1).squeeze("seed")
+    runs = tp.simulate(tp.TSMDP(mdp, epochs="guarded"), mdp.at(), horizon=200, seeds=1).squeeze("seed")
     np.testing.assert_array_equal(runs.epochs, 1 + np.searchsorted([20, 60, 140], runs.time))
     assert (runs.epochs_cut, runs.longest_epoch) == (3, 80)
 
@@ -213,7 +213,7 @@ def test_bad_learner_options_are_refused(queue, grid_queue):
             tp.TSMDP(mdp, **options)
 
 
-def test_a_policy_that_cannot_be_verified_stops_a_run_and_leaves_an_agent_as_it_was():
+def test_a_policy_that_cannot_be_verified_stops_a_run_and_loses_nothing_of_an_agents(tmp_path):
     """If the chain drifts up, the way back down takes more steps than float64 can count."""
     away = np.arange(150)[:, None] > 0
 
@@ -232,5 +232,10 @@ def test_a_policy_that_cannot_be_verified_stops_a_run_and_leaves_an_agent_as_it_
     agent = tp.Agent(learner, counts=mdp.counts([5] * 20, [0] * 20, [5] * 20))
     with pytest.raises(tp.TSMDPError, match=refusal):
         agent.add_counts(mdp.counts([5], [0], [6]))
-    agent.observe(5, 0, 5)
-    assert (agent.counts.sum(), agent.draw["up"], agent.health["unverified_plans"]) == (21, 0, 0)
+    with pytest.raises(tp.TSMDPError, match=refusal + ".*Agent.migrate"):
+        agent.observe(5, 0, 6)
+    assert (agent.counts.sum(), agent.draw["up"], agent.health["unverified_plans"]) == (20, 0, 0)
+    agent.save(tmp_path / "agent")
+    mended = tp.Agent.migrate(tmp_path / "agent", tp.TSMDP(mdp.on_grid(up=[0, 0.1])))
+    mended.observe(5, 0, 6)
+    assert (mended.counts.sum(), mended.draw["up"]) == (21, 0.1)

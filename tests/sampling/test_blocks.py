@@ -59,7 +59,8 @@ def wearing():
 def test_a_users_own_tsmdp_gives_the_librarys_runs(name, request):
     mdp = request.getfixturevalue(name)
     ours, theirs = (
-        tp.simulate(kind(mdp), mdp.at(theta=0.4), horizon=500, seeds=3) for kind in (tp.TSMDP, Twin)
+        tp.simulate(learner, mdp.at(theta=0.4), horizon=500, seeds=3)
+        for learner in (tp.TSMDP(mdp), Twin(mdp, epochs="balanced"))
     )
     assert ours.epochs[:, -1].min() > 5
     xr.testing.assert_allclose(ours, theirs)

@@ -80,8 +80,12 @@ def prepare(out: Path, cells: list[Cell], seeds: list[int]) -> list[list[int]]:
                 records[folder]["truth_fingerprint"] = fingerprint(family_of(cell.truth_model))
         finished = {int(seed) for piece in pieces.values() for seed in piece["seed"]}
         missing.append([seed for seed in seeds if seed not in finished])
+    earlier = _manifest(out) if (out / _MANIFEST).exists() else {}
     labels = {_name(cell): cell.labels for cell in cells}
-    sealed.write_json(out / _MANIFEST, {"seeds": seeds, "cells": labels, "guarded_by_default": guarded})
+    sealed.write_json(
+        out / _MANIFEST,
+        {"seeds": seeds, "cells": labels, "guarded_by_default": guarded, "failed": earlier.get("failed", {})},
+    )
     for folder, record in records.items():
         folder.mkdir(exist_ok=True)
         sealed.write_json(folder / "cell.json", record)
@@ -97,10 +101,18 @@ def save_piece(out: Path, cell: Cell, runs: xr.Dataset, concerns: list[str]) -> 
         path.write_bytes(sealed.with_seal(path.read_bytes(), folder))
 
 
+def note_failure(out: Path, cell: Cell, seeds: list[int]) -> None:
+    """Record that the piece with these seeds raised an error."""
+    manifest = _manifest(out)
+    manifest["failed"][_name(cell)] = sorted({*manifest["failed"].get(_name(cell), []), *seeds})
+    sealed.write_json(out / _MANIFEST, manifest)
+
+
 def load_sweep(out: str | os.PathLike[str]) -> pd.DataFrame:
     """The results in a sweep's folder, with one row for each task, learner, seed and checkpoint.
 
-    It repeats the runs' warnings, and warns if some seeds have no result yet.
+    It repeats the runs' warnings, and warns if some seeds have no result yet. Where a piece has failed, that
+    task and learner has no rows until the piece succeeds, because the seeds that did not fail are no fair sample.
     """
     manifest, frames, lacking = _manifest(as_path(out)), [], []
     for name, labels in manifest["cells"].items():
@@ -110,9 +122,13 @@ def load_sweep(out: str | os.PathLike[str]) -> pd.DataFrame:
             warn(
                 f"{title}: {concerns[0]}" + f" (and {len(concerns) - 1} more warnings)" * (len(concerns) > 1)
             )
-        if not set(manifest["seeds"]) <= {int(seed) for piece in pieces for seed in piece["seed"]}:
+        missing = set(manifest["seeds"]) - {int(seed) for piece in pieces for seed in piece["seed"]}
+        failed = not missing.isdisjoint(manifest.get("failed", {}).get(name, []))
+        if failed:
+            lacking.insert(0, f"{title}, which has no rows because a piece of it failed")
+        elif missing:
             lacking.append(title)
-        if pieces:
+        if pieces and not failed:
             rows = (
                 pd.concat(map(tidy, pieces)).drop_duplicates(["seed", "time"]).sort_values(["seed", "time"])
             )

@@ -31,7 +31,8 @@ def sweep(
 ) -> pd.DataFrame:
     """Run what is missing of an experiment, keep it in the folder `out`, and return `load_sweep(out)`.
 
-    A piece that fails brings a warning and is listed in the table's `attrs["failures"]`. The others go on.
+    A piece that fails brings a warning and is listed in the table's `attrs["failures"]`. The others go on, but
+    the table leaves out that task and learner until all its failed pieces succeed.
 
     Args:
         experiment: a TOML file, or the same as a dict, in which models and learners may be Python objects.
@@ -72,6 +73,7 @@ def _run_missing(
     ):
         for (cell, part), result in finished:
             if isinstance(result, BaseException):
+                store.note_failure(out, cell, part)
                 failures.append(
                     f"{cell.title}, seeds {part[0]} to {part[-1]}: {type(result).__name__}: {result}"
                 )

@@ -61,6 +61,11 @@ def fault_error(learner: Learner, agent: AgentState, code: Any, where: str = "")
     return TSMDPError(f"{where}epoch {agent.clock.epochs}: {message}" + f" (drawn: {values})" * bool(values))
 
 
+def is_unverified(code: Any) -> bool:
+    """Whether a fault lies in the epoch's plan, so that the observations are not to blame."""
+    return int(code) == _UNVERIFIED
+
+
 def current_draw(learner: Learner, agent: AgentState) -> dict[str, np.ndarray]:
     """This epoch's parameters by site. Another learner's last draw need not be the one that it plays."""
     return (

@@ -7,7 +7,7 @@ import numpy as np
 
 from tsmdp_ppl._algorithm import TSMDP
 from tsmdp_ppl._learners.base import Learner
-from tsmdp_ppl._learners.diagnostics import fault_error
+from tsmdp_ppl._learners.diagnostics import fault_error, is_unverified
 from tsmdp_ppl._learners.policies import drawn_action
 from tsmdp_ppl._learners.state import AgentState
 from tsmdp_ppl._model.data import History
@@ -15,10 +15,15 @@ from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._run import loop
 from tsmdp_ppl._run.environment import Environment, blank_environment
 from tsmdp_ppl._util.compiler import Compiled
+from tsmdp_ppl._util.errors import TSMDPError
 from tsmdp_ppl._util.memo import memoized
 from tsmdp_ppl._util.precision import float64, to_numpy
 
 _DRAWN_ACTION = Compiled(drawn_action, brief=True)
+_CARRYING_ON = (
+    "A running agent is as it was before this call: save it, move it to the mended model with Agent.migrate, and "
+    "repeat the call there"
+)
 
 
 @float64
@@ -32,7 +37,8 @@ def catch_up(
     chunk = chunk._replace(stretches=np.int64(begin), observed=table, num_observed=np.int64(len(steps)))
     run = loop.compiled(learner, False)(run._replace(agent=agent), environment, chunk)
     if fault := np.asarray(run.position.fault):
-        raise fault_error(learner, run.agent, fault)
+        error = fault_error(learner, run.agent, fault)
+        raise TSMDPError(f"{error}. {_CARRYING_ON}") if is_unverified(fault) else error
     return jax.tree.map(np.asarray, run.agent)
 
 
