@@ -236,6 +236,6 @@ def test_a_policy_that_cannot_be_verified_stops_a_run_and_loses_nothing_of_an_ag
         agent.observe(5, 0, 6)
     assert (agent.counts.sum(), agent.draw["up"], agent.health["unverified_plans"]) == (20, 0, 0)
     agent.save(tmp_path / "agent")
-    mended = tp.Agent.migrate(tmp_path / "agent", tp.TSMDP(mdp.on_grid(up=[0, 0.1])))
+    mended = tp.Agent.migrate(tmp_path / "agent", tp.TSMDP(mdp.on_grid(up=[0, 1e-4])))
     mended.observe(5, 0, 6)
-    assert (mended.counts.sum(), mended.draw["up"]) == (21, 0.1)
+    assert (mended.counts.sum(), mended.draw["up"]) == (21, 1e-4)

@@ -78,10 +78,8 @@ class Agent:
         An agent that was saved under the epoch rule `"guarded"` keeps it, unless `learner` names a rule.
         """
         require_learner("Agent.load", learner)
-        (learner, saved, reached), agent = agent_file.read(path, learner), cls.__new__(cls)
-        agent._attach(learner)
-        agent._adopt(catch_up(learner, saved, [], begin=False))
-        agent._reached = reached
+        agent = cls.__new__(cls)
+        agent._resume(*agent_file.read(path, learner))
         return agent
 
     @classmethod
@@ -245,6 +243,11 @@ class Agent:
         state = start(learner, whole_number("seed", seed))
         state = state if batch is None else absorb(learner, state, batch, weights)
         self._adopt(catch_up(learner, state, [], begin=True))
+
+    def _resume(self, learner: Learner, saved: AgentState, reached: int | None) -> None:
+        self._attach(learner)
+        self._adopt(catch_up(learner, saved, [], begin=False))
+        self._reached = reached
 
     def _attach(self, learner: Learner) -> None:
         self._learner, self._rule, self._family = learner, rule_of(learner), family_of(learner.mdp)
