@@ -93,6 +93,16 @@ def test_an_optimist_whose_values_do_not_settle_is_stopped():
         tp.simulate(tp.UCRL2(mdp), mdp.at(which=0), horizon=20, seeds=1)
 
 
+def test_a_stored_policy_that_may_not_have_been_verified_is_not_played(grid, tmp_path):
+    tp.Agent(tp.TSMDP(grid), counts=grid.counts([0], [0], [1])).save(tmp_path / "agent")
+    with np.load(tmp_path / "agent") as stored:
+        arrays = dict(stored) | {"policy": 1 - stored["policy"], "unverified_plans": np.int64(1)}
+    np.savez(tmp_path / "old.npz", **arrays)
+    agent = tp.Agent.load(tmp_path / "old.npz", tp.TSMDP(grid))
+    assert (agent.epoch, agent.counts.sum(), agent.health["unverified_plans"]) == (2, 1, 0)
+    assert tp.solve(grid.at(**agent.draw)).optimal_actions[[0, 1], agent.policy].all()
+
+
 def test_a_migrated_agent_keeps_the_weight_of_each_observation(tmp_path):
     learner, _ = stored_cases.learner_and_truth("tsmdp_half_life")
     steps = [(0, 1, 0, 0.0)] * 20 + [(1, 1, 1, 1.0)] * 9 + [(1, 0, 0, 1.0)] * 2

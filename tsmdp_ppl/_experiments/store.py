@@ -114,7 +114,8 @@ def load_sweep(out: str | os.PathLike[str]) -> pd.DataFrame:
     It repeats the runs' warnings, and warns if some seeds have no result yet. Where a piece has failed, that
     task and learner has no rows until the piece succeeds, because the seeds that did not fail are no fair sample.
     """
-    manifest, frames, lacking = _manifest(as_path(out)), [], []
+    manifest, frames = _manifest(as_path(out)), []
+    lacking: list[str] = []
     for name, labels in manifest["cells"].items():
         pieces, title = _pieces(as_path(out) / name).values(), f"{labels['learner']} on {labels['task']}"
         concerns = [concern for piece in pieces for concern in json.loads(piece.attrs["warnings"])]

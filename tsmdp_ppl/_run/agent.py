@@ -246,7 +246,10 @@ class Agent:
 
     def _resume(self, learner: Learner, saved: AgentState, reached: int | None) -> None:
         self._attach(learner)
-        self._adopt(catch_up(learner, saved, [], begin=False))
+        # An older file may hold a policy that was not verified. A new epoch replaces it.
+        if doubtful := bool(saved.unverified_plans > 0):
+            saved = saved._replace(clock=saved.clock._replace(ended=np.array(True)))  # type: ignore[arg-type]
+        self._adopt(catch_up(learner, saved, [], begin=doubtful))
         self._reached = reached
 
     def _attach(self, learner: Learner) -> None:

@@ -42,7 +42,7 @@ def add_step(faded: Faded, step: Step, half_life: float) -> Faded:
     history = jax.tree.map(
         lambda table, new: replaced(table, row, kept * table[row] + new),
         faded.history,
-        History(*seen, times=step.duration),
+        History._make([*seen, step.duration]),
     )
     return faded._replace(history=history, row_times=replaced(faded.row_times, row, time), time=time)
 
