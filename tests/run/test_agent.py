@@ -99,7 +99,7 @@ def test_a_log_and_later_batches_count_as_observations(grid_queue):
 
 
 def test_an_action_that_was_not_advised_is_learned_from(grid_queue):
-    agent = tp.Agent(tp.TSMDP(grid_queue))
+    agent = tp.Agent(tp.TSMDP(grid_queue, epochs="return"))
     assert agent.act(0) == 0
     agent.observe(0, "fast", 1.0)
     assert (agent.counts[0, 1, 2], agent.counts.sum(), agent.epoch) == (1, 1, 1)
@@ -121,7 +121,7 @@ def test_an_action_that_was_not_advised_is_learned_from(grid_queue):
     ],
 )
 def test_a_rejected_call_changes_nothing(grid_queue, call, message):
-    agent = tp.Agent(tp.TSMDP(grid_queue))
+    agent = tp.Agent(tp.TSMDP(grid_queue, epochs="return"))
     agent.observe(0, 0, 1)
     before = snapshot(agent)
     with pytest.raises(tp.TSMDPError, match=message):
@@ -181,7 +181,7 @@ def test_another_model_or_learner_is_refused_with_the_difference(grid_queue, tmp
         (tp.TSMDP(models.queue(40)), "number of states"),
         (tp.TSMDP(grid_queue.on_grid(theta=GRID[::-1])), "its grid"),
         (tp.TSMDP(models.queue()), "its grid"),
-        (tp.TSMDP(grid_queue, epochs="return"), "another learner: its epochs is 'guarded', not 'return'"),
+        (tp.TSMDP(grid_queue, epochs="return"), "another learner: its epochs is 'balanced', not 'return'"),
     ]:
         with pytest.raises(tp.TSMDPError, match=message):
             tp.Agent.load(tmp_path / "agent", learner)

@@ -31,7 +31,8 @@ def sweep(
 ) -> pd.DataFrame:
     """Run what is missing of an experiment, keep it in the folder `out`, and return `load_sweep(out)`.
 
-    A piece that fails brings a warning and is listed in the table's `attrs["failures"]`. The others go on.
+    A piece that fails brings a warning and is listed in the table's `attrs["failures"]`. The others go on, but
+    the table leaves out that task and learner until all its failed pieces succeed.
 
     Args:
         experiment: a TOML file, or the same as a dict, in which models and learners may be Python objects.
@@ -40,7 +41,8 @@ def sweep(
         progress: as for `simulate`.
     """
     threads = cores() if workers is None else whole_number("workers", workers, low=1)
-    folder, (cells, seeds) = as_path(out), expand(experiment)
+    folder = as_path(out)
+    cells, seeds = expand(experiment, store.guarded_by_default(folder))
     with store.locked(folder):
         failures = _run_missing(folder, cells, seeds, threads, scheduler, progress)
         for failure in failures:
@@ -71,6 +73,7 @@ def _run_missing(
     ):
         for (cell, part), result in finished:
             if isinstance(result, BaseException):
+                store.note_failure(out, cell, part)
                 failures.append(
                     f"{cell.title}, seeds {part[0]} to {part[-1]}: {type(result).__name__}: {result}"
                 )

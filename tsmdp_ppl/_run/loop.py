@@ -15,10 +15,10 @@ from tsmdp_ppl._learners import state
 from tsmdp_ppl._learners.base import Learner
 from tsmdp_ppl._learners.known_rewards import informed
 from tsmdp_ppl._learners.state import ENVIRONMENT_STREAM, AgentState
-from tsmdp_ppl._model.data import Step, as_step
+from tsmdp_ppl._model.data import STEP_WIDTH, as_step
 from tsmdp_ppl._model.mdp import layout_of
 from tsmdp_ppl._run.environment import Environment
-from tsmdp_ppl._run.recorder import BLOCK, Position, Recorder, after_stretch, first_position, is_suboptimal
+from tsmdp_ppl._run.recorder import BLOCK, Position, Recorder, first_position, is_suboptimal
 from tsmdp_ppl._sampling.sampler import SamplerState, aged
 from tsmdp_ppl._util.compiler import Compiled
 from tsmdp_ppl._util.errors import Fault
@@ -47,7 +47,7 @@ class Chunk(NamedTuple):
     stretches: Any  # [] at most
     longest: Any = np.int64(BLOCK)
     stop: Any = np.int64(2**62)  # the time at which the environment stops being the true one
-    observed: Any = np.zeros((MAX_OBSERVED, len(Step._fields)))  # `step_numbers` in each row
+    observed: Any = np.zeros((MAX_OBSERVED, STEP_WIDTH))  # `step_numbers` in each row
     num_observed: Any = np.int64(0)
 
 
@@ -127,7 +127,8 @@ def advance(learner: Learner, run: Run, environment: Environment, chunk: Chunk) 
         run, left = carry
         until = jnp.minimum(stop, run.agent.clock.time + chunk.longest)
         agent, position = play_epoch(learner, recorder, run.agent, run.position, until)
-        position = after_stretch(run.position, position, agent.clock.time - run.agent.clock.time, agent.clock)
+        steps = agent.clock.time - run.agent.clock.time
+        position = position._replace(policy_steps=position.policy_steps + position.suboptimal * steps)
         return run._replace(agent=agent, position=position), left - 1
 
     run = run._replace(agent=lax.fori_loop(0, chunk.num_observed, take_in, run.agent))
