@@ -81,7 +81,7 @@ class Sampler:
             checked = checked_history(self._family, history.counts, history.rewards, history.times)
             return self._draw_now(state, checked, key)
         given, wanted = (
-            jax.tree.map(np.shape, one.as_dict()) for one in (history, empty_history(self._family))
+            jax.tree.map(np.shape, one._asdict()) for one in (history, empty_history(self._family))
         )
         if given != wanted:
             raise TSMDPError(f"the history must have the model's shapes: {wanted}")
