@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 import oracles
 import pandas as pd
 import pytest
+from scipy import stats
 
 import tsmdp_ppl as tp
 
@@ -31,18 +32,28 @@ def run(learner, truth):
 
 
 def test_truths_from_different_priors_are_not_paired(learners):
-    with pytest.warns(tp.TSMDPWarning, match="sure is not paired with flat: their truths differ"):
-        table = tp.compare(dict(zip(["flat", "sure"], (run(one, None) for one in learners), strict=True)))
+    table = tp.compare(dict(zip(["flat", "sure"], (run(one, None) for one in learners), strict=True)))
     assert table["pairs"].tolist() == [6, 0]
     assert np.isnan(table["difference"][1])
     assert table["task"].nunique() == 2
+    assert str(table).count("not comparable") == 2
+
+
+def test_other_seeds_of_one_truth_get_welchs_interval(learners):
+    truth = learners[0].mdp.at(wear=0.3)
+    first, second = (run(learner, truth) for learner in learners)
+    runs = {"flat": first.isel(seed=[0, 1]), "sure": second.isel(seed=[2, 3, 4, 5])}
+    table = tp.compare(runs, "regret")
+    flat, sure = (own.regret[:, -1].to_numpy() for own in runs.values())
+    expected = stats.ttest_ind(sure, flat, equal_var=False).confidence_interval()
+    assert table.loc[1, ["difference_low", "difference_high"]].tolist() == pytest.approx(list(expected))
+    assert table["pairs"][1] == 0 and "(not paired)" in str(table)
 
 
 def test_different_tables_are_not_paired(learners):
     truths = [learners[0].mdp.at(wear=wear) for wear in (0.1, 0.5)]
     runs = {str(at): run(learners[0], tp.MDP(truth.probs, truth.rewards)) for at, truth in enumerate(truths)}
-    with pytest.warns(tp.TSMDPWarning, match="not paired"):
-        assert tp.compare(runs)["pairs"].tolist() == [6, 0]
+    assert tp.compare(runs)["pairs"].tolist() == [6, 0]
 
 
 def test_one_truth_is_paired_however_it_was_built(learners):
@@ -74,8 +85,8 @@ def test_joined_sweeps_are_not_paired_by_their_labels_alone(learners, tmp_path):
         )
         return tp.sweep({"horizon": 50, "seeds": 6, "tasks": tasks, "learners": [entry]}, tmp_path / str(at))
 
-    with pytest.warns(tp.TSMDPWarning, match="not paired"):
-        assert tp.compare(pd.concat([sweep(0), sweep(1)]))["pairs"].tolist() == [6, 0]
+    table = tp.compare(pd.concat([sweep(0), sweep(1)]))
+    assert table["pairs"].tolist() == [6, 0] and np.isnan(table["difference"][1])
 
 
 def test_a_comparison_prints_its_learners_and_means(learners):

@@ -165,6 +165,19 @@ def test_loo_leaves_out_one_transition_whatever_the_length_of_the_log(row, scale
     assert theirs.se == pytest.approx(error, rel=4 / np.sqrt(2 * 500))
 
 
+def test_loo_fits_again_without_a_transition_that_sways_the_posterior():
+    def model(J=None):
+        theta = numpyro.sample("theta", dist.Beta(0.1, 1))
+        one_row([theta, 1 - theta], J)
+
+    posterior = tp.fit(tp.ParametricMDP(model), row_counts(1, 30), target_accept_prob=0.95)
+    with pytest.raises(tp.TSMDPError, match=r"loo\(refits=1\)"):
+        posterior.loo(refits=0)
+    # The Monte Carlo error is about 0.06, and importance sampling alone is too high by about 1.
+    assert posterior.loo().elpd == pytest.approx(np.log(0.1 / 31.1) + 30 * np.log(30 / 31.1), abs=0.2)
+    assert posterior.loo().pareto_k <= 0.7
+
+
 def test_loo_is_exact_for_a_finite_family_that_one_transition_decides():
     def model(J=None):
         theta = jnp.array([0.0, 0.5, 0.9])[numpyro.sample("which", dist.Categorical(jnp.ones(3) / 3))]

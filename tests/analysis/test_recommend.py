@@ -14,6 +14,7 @@ import pytest
 import tsmdp_ppl as tp
 from tsmdp_ppl import plots
 from tsmdp_ppl._analysis import policy_search
+from tsmdp_ppl._analysis.exploration import drawn_policies
 
 MEMBERS, STATES, ACTIONS = 6, 5, 3
 POLICIES = np.array(list(itertools.product(range(ACTIONS), repeat=STATES)))
@@ -181,15 +182,85 @@ def test_a_fleet_is_reported_by_site_and_weighted(fitted):
         advice
     )
     assert plots.policy(advice).get_xlabel() == "site"
-    with pytest.warns(tp.TSMDPWarning, match="give weights="):
-        posterior.optimal_gains()
+    np.testing.assert_allclose(posterior.optimal_gains().ravel(), best @ weights, rtol=1e-6)
+    assert posterior.expected_loss(advice.policy) == pytest.approx(advice.expected_loss)
 
 
-def test_logged_costs_that_are_not_the_models_bring_a_warning(fleet):
-    frame = fleet_logs.history(noise=3)
-    frame.loc[frame["action"] == "service", "cost"] += 30
-    with pytest.warns(tp.TSMDPWarning, match=r"not the model's.*action=service"):
-        tp.fit(fleet, tp.Log(frame, fleet), draws=100, chains=2)
+def two_sites(**options):
+    """At the second site, which the start cannot reach, the first action earns 5 more than the second."""
+    return listed(np.eye(2)[None, :, None].repeat(2, axis=2), np.array([[[1.0, 0], [5, 0]]]), **options)
+
+
+def test_a_group_that_the_start_cannot_reach_is_weighted_by_its_visits():
+    mdp, neglect = two_sites(), [0, 1]
+    posterior = tp.fit(mdp, mdp.counts([0, 1, 1], [0, 0, 0], [0, 1, 1]))
+    assert posterior.expected_loss(neglect) == pytest.approx(5 * 2 / 3)
+    np.testing.assert_allclose(posterior.losses(neglect), 5 * 2 / 3)
+    np.testing.assert_allclose(posterior.optimal_gains(), (1 + 5 * 2) / 3)
+    assert tp.fit(mdp, mdp.counts([0], [0], [0])).expected_loss(neglect) == 0
+    assert tp.fit(mdp, mdp.counts([], [], [])).expected_loss(neglect) == pytest.approx(5 / 2)
+
+
+def test_episodes_in_a_group_that_the_start_cannot_reach_need_their_weights():
+    mdp = two_sites(criterion=tp.Episodes(3))
+    posterior = tp.fit(mdp, mdp.counts([0, 1, 1], [0, 0, 0], [0, 1, 1]))
+    for decide in (posterior.recommend, posterior.optimal_gains):
+        with pytest.raises(tp.TSMDPError, match=r"2 of the 3 transitions are in separate groups.*weights="):
+            decide()
+    assert posterior.expected_loss([0, 1], weights=[1, 1]) == pytest.approx(3 * 5 / 2)
+
+
+@pytest.fixture(scope="module")
+def sales():
+    """In each of 20 states, holding earns 0.5, and selling earns the chance of a move, which is 0.2 or 0.8."""
+    chances, stay = np.array([0.2, 0.8])[:, None, None, None], np.eye(20)[:, None].repeat(2, axis=1)
+    rewards = np.broadcast_to([[[0.5, 0.2]], [[0.5, 0.8]]], (2, 20, 2))
+    return listed((1 - chances) * stay + chances * np.roll(stay, 1, axis=2), rewards)
+
+
+def sales_log(states, action, reward):
+    """Four steps in five move, so selling earns 0.8."""
+    moved = np.arange(len(states)) % 5 > 0
+    return pd.DataFrame(
+        {"state": states, "action": action, "next_state": (states + moved) % 20, "reward": reward}
+    )
+
+
+@pytest.mark.parametrize(
+    ("states", "action", "message"),
+    [
+        (np.zeros(40, dtype=int), 0, "in state 0.*average 0, where it has 0.5"),
+        (np.zeros(40, dtype=int), 1, "in state 0.*average 0, where it has 0.8"),
+        (np.arange(40) % 20, 0, "under action 0 they average 0, where it has 0.5"),
+    ],
+    ids=["fixed", "set by a parameter", "few in each row"],
+)
+def test_decisions_are_refused_until_the_user_says_which_rewards_count(sales, states, action, message):
+    frame = sales_log(states, action, reward=0.0)
+    posterior = tp.fit(sales, tp.Log(frame, sales))
+    assert posterior.summary().loc["member", "mean"] == pytest.approx(1)
+    for decide in (
+        posterior.recommend,
+        posterior.optimal_gains,
+        posterior.action_probabilities,
+        posterior.likeliest_policy,
+        lambda: posterior.expected_loss([0] * 20),
+        lambda: drawn_policies(posterior, 3, 0),
+    ):
+        with pytest.raises(tp.TSMDPError, match=message + ".*{'reward': None}"):
+            decide()
+    ignoring = tp.fit(sales, tp.Log(frame, sales, columns={"reward": None}))
+    assert ignoring.expected_loss([0] * 20) == pytest.approx(0.8 - 0.5)
+
+
+def test_rewards_that_scatter_about_the_models_are_accepted(sales):
+    rng = np.random.default_rng(0)
+    for size in [12, 40, 400] * 10:
+        actions = rng.integers(2, size=size)
+        frame = sales_log(
+            rng.integers(20, size=size), actions, 1.0 * (rng.random(size) < 0.5 + 0.3 * actions)
+        )
+        assert tp.fit(sales, tp.Log(frame, sales)).likeliest_policy()[0].tolist() == [1] * 20
 
 
 def test_no_saving_is_claimed_where_the_log_shows_no_action(bus):
@@ -198,5 +269,7 @@ def test_no_saving_is_claimed_where_the_log_shows_no_action(bus):
     log = tp.Log(pd.DataFrame({"state": range(20), "action": "keep"}), mdp)
     posterior = tp.fit(mdp, log)
     np.testing.assert_allclose(posterior.recommend().saving, 0, atol=1e-12)
-    with pytest.warns(tp.TSMDPWarning, match="no action in state 19"):
-        assert posterior.expected_loss(log.policy) > 0.1
+    with pytest.raises(tp.TSMDPError, match="no action in state 19"):
+        posterior.expected_loss(log.policy)
+    practice = np.where(np.arange(90)[:, None] < 19, log.policy, np.eye(2)[posterior.likeliest_policy()[0]])
+    assert posterior.expected_loss(practice) == pytest.approx(0, abs=1e-12)

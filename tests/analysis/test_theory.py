@@ -118,13 +118,14 @@ def test_the_search_prunes_no_best_order():
     assert theorem1_interval(table, owners, 600) == pytest.approx((max(totals), max(totals)))
 
 
-def test_a_search_that_runs_out_of_time_says_so():
+def test_a_search_that_runs_out_of_time_gives_an_interval_and_no_point():
     means = np.random.default_rng(0).uniform(0.3, 0.7, (60, 12))
     means[:, 0], means[0, 1:] = 0.55, 0.5
-    with pytest.warns(tp.TSMDPWarning, match="only narrowed to"):
-        result = analyzed(bandit(means), time_limit=0)
+    result = analyzed(bandit(means), time_limit=0)
+    with pytest.raises(tp.TSMDPError, match="only narrowed to"):
+        _ = result.theorem1_constant
     assert not result.theorem1_exact
-    assert result.theorem1_interval[0] < result.theorem1_interval[1] == result.theorem1_constant
+    assert result.theorem1_interval[0] < result.theorem1_interval[1]
     assert "a proven interval" in repr(result)
     assert len(plots.constants(result).lines) == 1
 

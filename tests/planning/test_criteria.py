@@ -36,6 +36,7 @@ def test_the_forest():
     assert repr(solution).startswith("value 6.13\nat the first of 3 stages")
     with pytest.raises(tp.TSMDPError, match="only for the long-run average"):
         _ = solution.gain
+    assert not any(hasattr(solution, name) for name in ("gain", "gains", "bias"))
     assert pickle.loads(pickle.dumps(solution)).value == solution.value
 
 
@@ -163,11 +164,6 @@ def test_a_tie_never_goes_to_a_loop():
         moves([[0, 1], [0, 2], [2, 2]], [[0, 0], [0, 1], [0, 0]], criterion=tp.Episodes(terminal=[2]))
     )
     assert solution.policy[:2].tolist() == [1, 1] and solution.value == 1
-
-
-def test_a_prize_in_a_terminal_state_brings_a_warning():
-    with pytest.warns(tp.TSMDPWarning, match="state 1 is never paid"):
-        assert tp.solve(moves([[1], [1]], [[-1], [10]], criterion=tp.Episodes(terminal=[1]))).value == -1
 
 
 def test_terminal_states_may_be_given_in_any_way(workshop):

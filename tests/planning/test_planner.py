@@ -15,9 +15,7 @@ from tsmdp_ppl import models
 from tsmdp_ppl._model.mdp import layout_of
 from tsmdp_ppl._planning import planner
 from tsmdp_ppl._planning.graph import make_graph
-
-# Some random MDPs end in an absorbing state.
-ENDING = pytest.mark.filterwarnings("ignore:the process ends")
+from tsmdp_ppl._planning.solve import solve_quietly
 
 
 @pytest.mark.parametrize("about", reference.TABLES)
@@ -52,7 +50,6 @@ def test_a_thousand_state_queue_beats_every_threshold_policy(theta):
     assert solution.gain >= max(thresholds) - 1e-9
 
 
-@ENDING
 @settings(max_examples=300)
 @given(seed=st.integers(0, 2**32), states=st.sampled_from([3, 8]))
 def test_random_mdps_match_the_multichain_linear_program(seed, states):
@@ -161,7 +158,6 @@ def test_a_bias_beyond_float64_is_an_error_and_not_a_guess():
         )
 
 
-@ENDING
 def test_a_restricted_class_gives_its_best_member():
     rng = np.random.default_rng(1)
     every = np.array(list(itertools.product(range(2), repeat=4)))
@@ -169,7 +165,8 @@ def test_a_restricted_class_gives_its_best_member():
         probs, rewards, _ = oracles.random_mdp(rng, 4, 2)
         policies = rng.permutation(every)[:5]
         gains = np.array([oracles.policy_gains(probs, rewards, policy)[2] for policy in policies])
-        solution = tp.solve(tp.MDP(probs, rewards, policies=policies, start_state=2))
+        # Some of these end in an absorbing state, where `solve` refuses to choose from a class.
+        solution = solve_quietly(tp.MDP(probs, rewards, policies=policies, start_state=2))
         assert solution.gain == pytest.approx(gains.max(), abs=1e-9)
         assert solution.policy.tolist() == policies[np.argmax(gains > gains.max() - 1e-9)].tolist()
 
@@ -189,7 +186,6 @@ def test_a_rare_exit_is_worth_trying_for_again_and_again(leak, shift):
     assert (solution.policy.tolist(), solution.gain) == ([1, 0, 0], pytest.approx(2 + shift, abs=1e-6))
 
 
-@ENDING
 def test_leaky_mdps_are_solved_exactly_or_refused_in_any_units():
     """benchmarks/exactness.py runs thousands."""
     verdicts = collections.Counter(leaks.verdict(seed) for seed in range(400) if seed % 3 < 2)
@@ -197,14 +193,14 @@ def test_leaky_mdps_are_solved_exactly_or_refused_in_any_units():
     assert verdicts["refused"] < 0.03 * verdicts.total()
 
 
-@ENDING
 def test_a_constant_that_rounds_the_rewards_keeps_the_ties_and_the_best_of_a_class():
     rng = np.random.default_rng(2)
     for number in range(120):
         probs, rewards, _ = oracles.random_mdp(rng, 4, 2)
         policies = rng.integers(2, size=(5, 4)) if number % 2 else None
         plain, shifted = (
-            tp.solve(tp.MDP(probs, table, policies=policies)) for table in (rewards, 0.001 * rewards + 1e7)
+            solve_quietly(tp.MDP(probs, table, policies=policies))
+            for table in (rewards, 0.001 * rewards + 1e7)
         )
         assert shifted.policy.tolist() == plain.policy.tolist()
 

@@ -4,16 +4,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from tsmdp_ppl._analysis.summary import mean_interval
 from tsmdp_ppl._analysis.tables import CURVE_LABELS, Results, as_table, at_horizon
-from tsmdp_ppl._util.errors import TSMDPError, unknown, warn
+from tsmdp_ppl._util.errors import TSMDPError, unknown
 from tsmdp_ppl._util.text import in_column
 
 _COLUMNS = [
     *("task", "learner", "seeds", "mean", "mean_low", "mean_high"),
     *("baseline", "pairs", "difference", "difference_low", "difference_high"),
 ]
+_NOT_COMPARABLE = (
+    "A learner that is not comparable met other truths than the baseline, so their means do not tell which is better.\n"
+    "Run both on the same truths and seeds. With truth=None, each draws from its own prior."
+)
 
 
 class _Comparison(pd.DataFrame):
@@ -34,15 +39,17 @@ def comparison_text(table: pd.DataFrame, label: str) -> str:
     for task, rows in table.groupby("task", sort=False):
         lines = {}
         for row in rows.to_dict("records"):
-            paired = interval(row, "difference") if row["pairs"] else "not paired"
-            lines[f"  {row['learner']}"] = [
-                row["seeds"],
-                interval(row, "mean"),
-                paired * (row["learner"] != row["baseline"]),
-            ]
-        titles = ["seeds", f"{label} [95%]", f"less {rows['baseline'].iloc[0]}, paired"]
+            difference = interval(row, "difference") + " (not paired)" * (not row["pairs"])
+            if np.isnan(row["difference"]):
+                difference = "not comparable"
+            own = row["learner"] == row["baseline"]
+            lines[f"  {row['learner']}"] = [row["seeds"], interval(row, "mean"), "" if own else difference]
+        baseline = rows["baseline"].iloc[0]
+        titles = ["seeds", f"{label} [95%]", f"less {baseline}" + ", paired" * bool(rows["pairs"].all())]
         shown = pd.DataFrame.from_dict(lines, "index", columns=titles)
-        blocks += [str(task), shown.iloc[:, : 3 if len(lines) > 1 else 2].to_string()]
+        blocks += [str(task), shown.iloc[:, : 3 if (rows["learner"] != baseline).any() else 2].to_string()]
+    if (table["difference"].isna() & (table["learner"] != table["baseline"])).any():
+        blocks.append(_NOT_COMPARABLE)
     return "\n".join(blocks)
 
 
@@ -50,7 +57,8 @@ def compare(results: Results, variable: str = "gap_regret", *, baseline: str | N
     """Each learner's mean at the horizon, and its difference from a baseline's, with 95% intervals.
 
     Learners see the same random numbers, so the difference is taken seed by seed, over the `pairs` seeds that
-    both played in the same true MDP. The baseline is the first learner unless it is named. `results` come
+    both played in the same true MDP. Runs on other seeds of one fixed truth get Welch's interval instead, and runs
+    in different truths get no difference. The baseline is the first learner unless it is named. `results` come
     from a sweep or from `simulate`: one dataset, a list of them, or a dict of them by name.
     """
     final = at_horizon(as_table(results, variable))
@@ -70,19 +78,17 @@ def compare(results: Results, variable: str = "gap_regret", *, baseline: str | N
         )
         ids = ids.astype(object).fillna("")
         for learner in part["learner"].unique():
+            own, paired = by_seed[learner].dropna(), (by_seed[learner] - by_seed[baseline]).dropna()
             # Version 1 results have no id, and were put in one task on other evidence.
             alike = (ids[learner] == ids[baseline]) | (ids[learner] == "") | (ids[baseline] == "")
-            own, paired = by_seed[learner].dropna(), (by_seed[learner] - by_seed[baseline]).dropna()
             paired = paired if alike.all() else paired[:0]
-            rows.append([task, learner, len(own), *_interval(own), baseline, len(paired), *_interval(paired)])
+            difference, base = _interval(paired), by_seed[baseline].dropna()
+            truths = {*ids[learner][own.index], *ids[baseline][base.index]}
+            if paired.empty and len(base) and len(truths) == 1 and "" not in truths:
+                difference = _welch_interval(own, base)
+            rows.append([task, learner, len(own), *_interval(own), baseline, len(paired), *difference])
     table = _Comparison(rows, columns=_COLUMNS)
     table.attrs["label"] = CURVE_LABELS[variable]
-    if len(unpaired := table[table["pairs"] == 0]):
-        warn(
-            f"{unpaired['learner'].iloc[0]} is not paired with {baseline}: their truths differ, or their seeds do, "
-            "so their means may not tell which is better. Run both on the same truths and seeds; with truth=None, "
-            "each draws from its own prior"
-        )
     return table
 
 
@@ -91,3 +97,13 @@ def _interval(values: pd.Series) -> tuple[float, float, float]:
         return np.nan, np.nan, np.nan
     mean, half_width = map(float, mean_interval(values.to_numpy(dtype=float)))
     return mean, mean - half_width, mean + half_width
+
+
+def _welch_interval(values: pd.Series, others: pd.Series) -> tuple[float, float, float]:
+    """The difference of two independent samples' means, and the ends of its 95% interval."""
+    difference, sizes = float(values.mean() - others.mean()), np.array([len(values), len(others)])
+    variances = np.array([values.var(), others.var()]) / sizes
+    half_width = variances.sum() ** 0.5
+    if half_width > 0:
+        half_width *= stdtrit(variances.sum() ** 2 / np.sum(variances**2 / (sizes - 1)), 0.975)
+    return difference, difference - half_width, difference + half_width

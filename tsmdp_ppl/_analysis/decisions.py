@@ -10,32 +10,50 @@ from scipy.sparse import csgraph
 
 from tsmdp_ppl._analysis.sampling import Draws
 from tsmdp_ppl._io.logs.reader import shares
-from tsmdp_ppl._model.family import Family
+from tsmdp_ppl._model.family import Family, row
 from tsmdp_ppl._model.layout import Layout, row_fault
+from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._model.support import possible
 from tsmdp_ppl._planning.dead_ends import misfit
-from tsmdp_ppl._planning.members import finite_plans, plan_all, policy_gains
+from tsmdp_ppl._planning.members import Plans, finite_plans, plan_all, policy_gains
 from tsmdp_ppl._planning.solve import solve_quietly
 from tsmdp_ppl._util.checks import first, float_array
-from tsmdp_ppl._util.errors import TSMDPError, warn
+from tsmdp_ppl._util.errors import TSMDPError
 from tsmdp_ppl._util.precision import float64, to_numpy
+
+_NEGLIGIBLE = 1e-9  # a share of the posterior
 
 
 class Decisions:
-    """N is the number of weighted parameter values in `draws`. Weights `[S]` are on start states, and sum to 1."""
+    """N is the number of weighted parameter values in `draws`. Weights `[S]` are on start states, and sum to 1.
 
-    def __init__(self, family: Family, counts: np.ndarray, draws: Draws, *, enumerated: bool) -> None:
+    An `objection` is a reason why the model's rewards cannot be planned with. Every decision is then refused.
+    """
+
+    def __init__(
+        self, family: Family, counts: np.ndarray, draws: Draws, *, enumerated: bool, objection: str | None
+    ) -> None:
         self.family, self.visits, self.draws = family, counts.sum(axis=-1), draws
         self._moves, self._enumerated = possible(family) | (counts > 0), enumerated
+        self._objection = objection
 
     @functools.cached_property
-    @float64
     def plans(self) -> Any:
-        family, weights = self.family, self.draws.weights
-        plans = to_numpy(
-            finite_plans(family) if self._enumerated else plan_all(family, self.draws.values, len(weights))
-        )
-        require_verified(family, self.draws.values, weights, np.asarray(plans.verified))
+        """The `Plans` of all the draws."""
+        return self.plans_at(self.draws.values, self.draws.weights)
+
+    @float64
+    def plans_at(self, values: dict[str, Any], weights: np.ndarray) -> Any:
+        """The `Plans` of some weighted draws, or an error where `solve` would give one."""
+        family, layout = self.family, self.family.layout
+        if self._objection:
+            raise TSMDPError(self._objection)
+        may_end = layout.terminal.any() or layout.policies is not None
+        if may_end and (fault := misfit(family.at(row(values, weights.argmax())))):
+            raise TSMDPError(fault)
+        whole = self._enumerated and values is self.draws.values
+        plans = to_numpy(finite_plans(family) if whole else plan_all(family, values, len(weights)))
+        _require_verified(family, values, weights, plans)
         return plans
 
     @functools.cached_property
@@ -55,6 +73,8 @@ class Decisions:
     def usual_weights(self) -> np.ndarray:
         """Where the process starts, if the model says more than one state or has episodes; else the log's visits."""
         layout, visits = self.family.layout, self.visits.sum(axis=1)
+        if layout.start_probs is None and layout.episodic:
+            self._require_one_group(visits)
         if layout.start_probs is None and not layout.episodic:
             if visits.any():
                 return visits / visits.sum()
@@ -68,13 +88,13 @@ class Decisions:
         return policies[mass.argmax()], min(float(mass.max()), 1.0)
 
     def weights(self, given: ArrayLike | None) -> np.ndarray:
-        """A user's, checked, or the start's. It warns if the gains from there may not be what the user wants."""
+        """A user's, checked. The default is the start, unless the usual weights lie partly out of its reach."""
         layout = self.family.layout
-        for concern in (self._ending, given is None and self._apart):
-            if concern:
-                warn(concern)
+        if self._ending:
+            raise TSMDPError(self._ending)
         if given is None:
-            return layout.start_weights
+            usual = self.usual_weights
+            return usual if usual[~layout.reachable(self._moves)].any() else layout.start_weights
         weights = float_array("weights", layout.states.in_order("weights", given, 0))
         if weights.shape != layout.shape[:1]:
             raise TSMDPError(f"weights must have shape [S] = {layout.shape[:1]}, not {weights.shape}")
@@ -115,11 +135,13 @@ class Decisions:
             and np.array_equal(policy, shares(self.visits, self.family.layout.allowed))
         ):
             least = self.mean(best - weighted(self.gains(self.practice(self.likeliest()[0])), weights))
-            if self.mean(losses) > 1.25 * least + 1e-9 * abs(self.mean(best)):
-                warn(
-                    f"the log shows no action in {self.family.layout.states_label(~seen)}, where log.policy acts at "
-                    f"random. If it acted well there, its expected loss would be {least:.3g} and not "
-                    f"{self.mean(losses):.3g}; recommend().saving claims nothing for such states"
+            if self.mean(losses) > 1.05 * least + 1e-9 * abs(self.mean(best)):
+                layout = self.family.layout
+                raise TSMDPError(
+                    f"the log shows no action in {layout.states_label(~seen & ~layout.terminal)}, so log.policy "
+                    f"acts at random there, and its expected loss is {self.mean(losses):.3g} where acting well would "
+                    f"make it {least:.3g}. Put the real practice in those rows of the policy, or use "
+                    "recommend().saving, which claims nothing for such states"
                 )
         return losses
 
@@ -129,20 +151,23 @@ class Decisions:
 
     @functools.cached_property
     def _ending(self) -> str | None:
-        heaviest = self.draws.weights.argmax()
-        return misfit(self.family.at(self.draws.taken(heaviest)), self.plans.gain[heaviest])
+        """The message, if the best policies end for good even under one of the most hopeful draws."""
+        order = np.argsort(self.plans.gain)
+        hopeful = order[np.searchsorted(np.cumsum(self.draws.weights[order]), 0.95)]
+        return misfit(self.family.at(self.draws.taken(hopeful)), self.plans.gain[hopeful])
 
-    @functools.cached_property
-    def _apart(self) -> str | None:
+    def _require_one_group(self, visits: np.ndarray) -> None:
+        """Refuse a log with episodes that have nothing but their end in common with those from the start state."""
         layout = self.family.layout
-        if not (beyond := self.visits.sum(axis=1) * ~layout.reachable(self._moves)).any():
-            return None
-        return (
-            f"{beyond.sum():,} of the {self.visits.sum():,} transitions begin out of the start state's reach, as in "
-            f"{layout.state_label(beyond.argmax())}. Gains and losses are measured from "
-            f"{layout.state_label(layout.start_state)} alone, so they say nothing of those states; give weights= for "
-            "the start states, or use recommend(), which reports each separate group"
-        )
+        inner = self._moves & ~layout.terminal[:, None, None] & ~layout.terminal[layout.next_states]
+        groups = csgraph.connected_components(layout.graph(inner), connection="weak")[1]
+        if (apart := visits * ((groups != groups[layout.start_state]) & ~layout.terminal)).any():
+            raise TSMDPError(
+                f"the model's episodes all begin in {layout.state_label(layout.start_state)}, but {apart.sum():,} "
+                f"of the {visits.sum():,} transitions are in separate groups of states, as in "
+                f"{layout.state_label(apart.argmax())}; say where episodes begin, with the model's start_probs= or "
+                "with weights="
+            )
 
 
 def weighted(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -150,19 +175,27 @@ def weighted(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return values[..., weights > 0] @ weights[weights > 0]
 
 
-def require_verified(
-    family: Family, values: dict[str, Any], weights: np.ndarray, verified: np.ndarray
-) -> None:
-    if (share := weights @ ~verified) > 1e-9:
-        if family.layout.open_ended:
-            worst = np.argmax(weights * ~verified)
-            solve_quietly(
-                family.at({site: column[worst] for site, column in values.items()})
-            )  # names the cause
-        warn(
-            f"under {share:.2%} of the posterior, the chain mixes too slowly and the policy "
-            "could not be verified as optimal; keep the prior away from such values"
+def _require_verified(family: Family, values: dict[str, Any], weights: np.ndarray, plans: Plans) -> None:
+    def solve_at(draw: Any) -> None:
+        try:
+            solve_quietly(family.at(row(values, draw)))
+        except TSMDPError as error:
+            raise TSMDPError(f"at the posterior's draw {describe(row(values, draw))}, {error}") from None
+
+    if (share := weights @ ~plans.verified) > _NEGLIGIBLE:
+        solve_at(worst := np.argmax(weights * ~plans.verified))  # which names the cause, if it fails too
+        raise TSMDPError(
+            f"under {share:.2%} of the posterior, as at {describe(row(values, worst))}, the policy could not be "
+            "verified as optimal, because float64 cannot rank the actions; keep the prior away from such values"
+            + ", or use a lower discount"
+            * (family.layout.discount < 1)
         )
+    if family.layout.open_ended:
+        # A free loop can beat every way of ending only where ending costs something, and a second action is tied.
+        suspects = np.asarray(plans.optimal & (plans.gains < 0)[..., None])
+        draws = np.flatnonzero((suspects.sum(axis=-1) > 1).any(axis=-1) & (weights > _NEGLIGIBLE))
+        for draw in {suspects[draw].tobytes(): draw for draw in draws}.values():
+            solve_at(draw)
 
 
 def checked_policy(layout: Layout, policy: Any) -> np.ndarray:

@@ -4,17 +4,11 @@ import zlib
 
 import numpy as np
 
-from tsmdp_ppl._analysis.decisions import require_verified
-from tsmdp_ppl._analysis.fit import Posterior
-from tsmdp_ppl._parametric import family_of
-from tsmdp_ppl._planning.members import plan_all
-from tsmdp_ppl._util.precision import float64, to_numpy
+from tsmdp_ppl._analysis.fit import Posterior, decisions_of
 
 
-@float64
 def drawn_policies(posterior: Posterior, units: int, seed: int) -> np.ndarray:
     """A policy for each of some units. The posterior must have at least as many draws."""
-    family = family_of(posterior.mdp)
     flat = {site: np.concatenate(posterior.samples[site]) for site in posterior.mdp.sites}
     # With the counts, so that a unit does not keep its place in the posterior from one day to the next.
     rng = np.random.default_rng([seed, zlib.crc32(posterior.counts.tobytes())])
@@ -22,6 +16,5 @@ def drawn_policies(posterior: Posterior, units: int, seed: int) -> np.ndarray:
     # A power of two, so that a fleet can grow without compiling again.
     size = max(64, 2 ** (units - 1).bit_length())
     values = {site: column[np.resize(chosen, size)] for site, column in flat.items()}
-    plans = to_numpy(plan_all(family, values, size))
-    require_verified(family, values, (np.arange(size) < units) / units, np.asarray(plans.verified))
+    plans = decisions_of(posterior).plans_at(values, (np.arange(size) < units) / units)
     return np.asarray(plans.policy)[:units]

@@ -1,5 +1,6 @@
 """`fit`, and the posterior that it returns."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,19 +11,18 @@ from numpy.typing import ArrayLike
 from tsmdp_ppl._analysis import arviz_bridge, export, loo, recommendation, sampling
 from tsmdp_ppl._analysis.check import ModelCheck, check_fit, with_rows
 from tsmdp_ppl._analysis.decisions import Decisions, checked_policy, weighted
+from tsmdp_ppl._analysis.logged_rewards import contradiction
 from tsmdp_ppl._analysis.predictive import derived_values, observed_log_probs, row_laws, row_probs
 from tsmdp_ppl._analysis.recommendation import Recommendation
 from tsmdp_ppl._io.logs.header import option
 from tsmdp_ppl._io.logs.reader import Log, require_read_for
-from tsmdp_ppl._learners.known_rewards import fixed_rewards
 from tsmdp_ppl._model.data import History, checked_history
-from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.statistics import row_statistics
 from tsmdp_ppl._parametric import ParametricMDP, family_of
 from tsmdp_ppl._sampling.sampler import resolve_sampler
 from tsmdp_ppl._sampling.target import ACCEPTANCE
-from tsmdp_ppl._util.checks import chance, first, read_only, require_memory, whole_number
-from tsmdp_ppl._util.errors import TSMDPError, unknown, warn
+from tsmdp_ppl._util.checks import chance, read_only, require_memory, whole_number
+from tsmdp_ppl._util.errors import TSMDPError, unknown
 from tsmdp_ppl._util.precision import float64, to_numpy
 from tsmdp_ppl._util.text import resolved
 
@@ -49,15 +49,12 @@ def fit(
         sampler, target_accept_prob: as for `TSMDP`. A finite family's draws are independent, and its
             summaries are exact.
     """
-    family = family_of(mdp, "fit")
+    family, log = family_of(mdp, "fit"), J
     if isinstance(J, Log):
         require_read_for(J, family.layout)
         if times is not None:
             raise TSMDPError("a Log holds its own times, so leave out times=")
-        if not family.program.reward_law:
-            if J.rewards is not None:
-                _note_other_rewards(family, J.rewards)
-        elif rewards is None and (rewards := J.rewards) is None:
+        if family.program.reward_law and rewards is None and (rewards := J.rewards) is None:
             raise TSMDPError(
                 "this model learns from rewards, so the log needs a column 'reward' or 'cost'; name one with "
                 f"{option('cost', 'NAME')}, or give rewards="
@@ -70,7 +67,8 @@ def fit(
     require_memory(4.0 * draws * chains * (entries + 8), f"{draws * chains:,} draws", "take fewer")
     task = family, history, chains, draws, seed
     drawn = sampling.enumerated(*task) if method == "exact" else sampling.sampled(*task, acceptance)
-    return Posterior(mdp, history, drawn, method, seed)
+    objection = contradiction(family, log, drawn) if isinstance(log, Log) else None
+    return Posterior(mdp, history, drawn, method, seed, acceptance, objection)
 
 
 class Posterior:
@@ -83,14 +81,24 @@ class Posterior:
     """
 
     def __init__(
-        self, mdp: ParametricMDP, history: History, draws: sampling.Draws, sampler: str, seed: int
+        self,
+        mdp: ParametricMDP,
+        history: History,
+        draws: sampling.Draws,
+        sampler: str,
+        seed: int,
+        acceptance: float,
+        objection: str | None,
     ) -> None:
         self.mdp, self.counts, self.sampler = mdp, read_only(np.asarray(history.counts)), sampler
         self._family, self._history, self._draws, self._seed = family_of(mdp), history, draws, seed
         self._sites = draws.values | derived_values(
             self._family, draws.values, len(draws.weights), draws.picks.size
         )
-        self._decisions = Decisions(self._family, self.counts, draws, enumerated=sampler == "exact")
+        self._acceptance = acceptance
+        self._decisions = Decisions(
+            self._family, self.counts, draws, enumerated=sampler == "exact", objection=objection
+        )
         self.samples = {site: column[draws.picks] for site, column in self._sites.items()}
 
     def summary(self) -> pd.DataFrame:
@@ -118,7 +126,8 @@ class Posterior:
     def optimal_gains(self, weights: ArrayLike | None = None) -> np.ndarray:
         """[chain, draw]: the optimal gain under each draw, or the optimal value by the criterion.
 
-        It is measured from the start, or averaged over the states in proportion to `weights[S]`.
+        It is averaged over the states in proportion to `weights[S]`. By default it is measured from the start, but
+        where that would leave out states that `recommend` gives weight to, it has the same weights.
         """
         shares = self._decisions.weights(weights)
         return weighted(self._decisions.best_gains(shares), shares)[self._draws.picks]
@@ -161,8 +170,13 @@ class Posterior:
         return with_rows(moves, self._family.layout, statistics, law)
 
     @float64
-    def loo(self) -> loo.Loo:
-        """Cross-validation that leaves out one transition at a time."""
+    def loo(self, *, refits: int = 20) -> loo.Loo:
+        """Cross-validation that leaves out one transition at a time.
+
+        Where one sways the posterior too much for importance sampling, the model is fitted again without it.
+        It is an error if more than `refits` distinct transitions need that.
+        """
+        refits = whole_number("refits", refits)
         if not self.counts.any():
             raise TSMDPError("loo needs at least one transition to leave out")
         observed = observed_log_probs(self._family, self._draws.values, len(self._draws.weights), self.counts)
@@ -172,7 +186,10 @@ class Posterior:
             raise TSMDPError(
                 f"loo needs at least {loo.MIN_DRAWS} draws, and this fit has {len(self._draws.weights)}; fit with more"
             )
-        return loo.from_draws(*observed)
+        refit = functools.partial(
+            loo.by_refitting, self._family, self._history, self._draws, self._seed, self._acceptance
+        )
+        return loo.from_draws(*observed, refit, refits)
 
     @float64
     def to_arviz(
@@ -225,22 +242,5 @@ class Posterior:
         return self._decisions.losses(checked, self._decisions.weights(weights))
 
 
-def _note_other_rewards(family: Family, logged: np.ndarray) -> None:
-    """Warn if the rewards that the log holds are clearly not the ones that the model fixes."""
-    count, total, squares = np.moveaxis(logged, -1, 0)
-    if (known := fixed_rewards(family)) is None or family.layout.timed or not count.any():
-        return
-    mean = total / np.maximum(count, 1)
-    scatter = np.maximum(squares - total * mean, 0)
-    # A row that has not yet seen its rare cost shows no scatter of its own.
-    variance = np.maximum(
-        scatter / np.maximum(count - 1, 1), scatter.sum() / max(1, (count[count > 0] - 1).sum())
-    )
-    allowance = 5 * np.sqrt(variance / np.maximum(count, 1)) + 0.02 * np.ptp(known[family.layout.allowed])
-    if (off := (count >= 10) & (abs(mean - known) > allowance + 1e-9 * abs(mean))).any():
-        row = first(off * abs(total - count * known) == np.max(off * abs(total - count * known)))
-        warn(
-            f"the log's rewards are not the model's, and the model's are used: in {family.layout.row_label(*row)} they "
-            f"average {mean[row]:.4g}, where it has {known[row] + 0:.4g}. Correct the model, let it learn them with a "
-            'site "R", or ignore them with columns={"reward": None, "cost": None} (--column cost=-)'
-        )
+def decisions_of(posterior: Posterior) -> Decisions:
+    return posterior._decisions

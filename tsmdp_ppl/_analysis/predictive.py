@@ -57,6 +57,12 @@ def row_laws(family: Family, values: Mapping[str, Any], size: int, rows: Any) ->
     return to_numpy(map_members(family, _row_laws, values, size, *np.nonzero(rows)))
 
 
+def reward_range(family: Family, values: Mapping[str, Any], size: int) -> tuple[np.ndarray, np.ndarray]:
+    """[S, A]: the lowest and the highest expected reward of each row, over `size` values."""
+    rewards = np.asarray(map_members(family, _rewards, values, size))
+    return rewards.min(axis=0), rewards.max(axis=0)
+
+
 def derived_values(family: Family, values: Mapping[str, Any], size: int, copies: int = 0) -> dict[str, Any]:
     """[N, ...] for each of the user's deterministic sites, if there is room for these and `copies` more."""
     shapes = family.program.derived
@@ -73,6 +79,10 @@ def derived_values(family: Family, values: Mapping[str, Any], size: int, copies:
 
 def _row_probs(family: Family, member: Member, states: Any, actions: Any) -> Any:
     return successor_probs(family.layout, tables(family.layout, member)[0])[states, actions]
+
+
+def _rewards(family: Family, member: Member) -> Any:
+    return tables(family.layout, member)[1]
 
 
 def _row_laws(family: Family, member: Member, states: Any, actions: Any) -> Any:

@@ -9,7 +9,7 @@ from tsmdp_ppl._util.errors import TSMDPError
 
 
 def misfit(mdp: MDP, gain: float | None = None, *, running: bool = False) -> str | None:
-    """A warning, if the criterion does not suit the way that the process ends.
+    """The message for a refusal, if the criterion does not suit the way that the process ends.
 
     Args:
         gain: the optimal one, if it is known.
@@ -18,20 +18,21 @@ def misfit(mdp: MDP, gain: float | None = None, *, running: bool = False) -> str
     layout = layout_of(mdp)
     if layout.episodic:
         return _unpaid_prize(mdp)
-    end = (
-        None if layout.criterion and not running else _absorbing_end(mdp, None if layout.criterion else gain)
-    )
-    if end is None:
+    if layout.criterion and not running:
+        return None
+    if not (ends := _absorbing_ends(mdp, None if layout.criterion else gain)).any():
         return None
     harm = (
         "nothing more is learnt there, nor lost"
         if layout.criterion
         else "the long-run average reward is what is paid there, so it cannot rank policies by what they earn on "
-        "the way: gains and losses ignore that"
+        "the way"
     )
+    discount = f", discount={layout.discount}" if layout.criterion else ""
+    other = "" if running else "give it a discount, "
     return (
-        f"the process ends in an absorbing state, {layout.state_label(end)}, and {harm}. "
-        f"Use criterion=tp.Episodes(terminal=[{end}]), or let the end lead back to the start state"
+        f"the process ends in an absorbing state, {layout.states_label(ends)}, and {harm}. Make the end terminal, "
+        f"with criterion=tp.Episodes(terminal=...{discount}), {other}or let the end lead back to the start state"
     )
 
 
@@ -63,39 +64,52 @@ def idle_states(mdp: MDP, values: np.ndarray, tied: np.ndarray) -> np.ndarray:
 
 
 def _unpaid_prize(mdp: MDP) -> str | None:
+    """The message for terminal states whose rewards look meant, and are not just a formula's for every step."""
     terminal = layout_of(mdp).terminal
     paid = np.append(mdp.rewards[mdp.allowed & ~terminal[:, None]], 0.0)
     outside = ((mdp.rewards > paid.max()) | (mdp.rewards < paid.min()) | ~mdp.allowed).all(axis=1)
-    if not (prizes := terminal & outside).any():
+    most, least = _reward_range(mdp)
+    # A reward of the state itself, whatever the action, that no other step pays.
+    special = (most == least) & ~np.isin(most.astype(np.float32), paid.astype(np.float32))
+    if not (prizes := terminal & (outside | special)).any():
         return None
     return (
         f"the reward in {layout_of(mdp).states_label(prizes)} is never paid, because an episode ends on entering a "
-        "terminal state; pay it on the step that enters, or set it to 0"
+        "terminal state; pay it on the step that enters if it is meant, and set it to 0 in that state"
     )
 
 
-def _absorbing_end(mdp: MDP, gain: float | None) -> int | None:
-    """A state, if choices come first, and then every policy ends where the same is paid for ever.
+def _reward_range(mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
+    """[S]: the highest and the lowest reward of each state's allowed actions."""
+    return (
+        mdp.rewards.max(axis=1, where=mdp.allowed, initial=-np.inf),
+        mdp.rewards.min(axis=1, where=mdp.allowed, initial=np.inf),
+    )
+
+
+def _absorbing_ends(mdp: MDP, gain: float | None) -> np.ndarray:
+    """[S]: the ends, if choices come first, and then every policy ends where the same is paid for ever.
 
     Given the optimal `gain`, it is enough that the best policies do.
     """
-    moves = mdp.probs > 0
+    moves, none = mdp.probs > 0, np.zeros(mdp.num_states, dtype=bool)
     graph = layout_of(mdp).graph(moves)
     count, component = csgraph.connected_components(graph, connection="strong")
     if count == 1:
-        return None
+        return none
     sources, targets = (component[ends] for ends in graph.nonzero())
     passing, reached = np.isin(component, sources[sources != targets]), layout_of(mdp).reachable(moves)
-    ends = reached & ~passing
-    paid = mdp.rewards[ends][mdp.allowed[ends]]
-    if (mdp.allowed[reached & passing].sum(axis=1) < 2).all() or np.ptp(paid):
-        return None
+    ends, (most, least) = reached & ~passing, _reward_range(mdp)
+    # In a state that is never left, an action that only costs more is no real choice.
+    least = np.where(np.bincount(component)[component] == 1, most, least)
+    paid = most[ends].max()
+    if (mdp.allowed[reached & passing].sum(axis=1) < 2).all() or least[ends].min() < paid:
+        return none
     if gain is None:
-        if np.any(mdp.rewards[_avoiding(mdp, ends, mdp.allowed) & reached[:, None]] != paid[0]):
-            return None
-    elif abs(gain - paid[0]) > 1e-15 * (abs(paid[0]) + np.abs(mdp.rewards).max()):
-        return None
-    return int(ends.argmax())
+        ending = np.all(mdp.rewards[_avoiding(mdp, ends, mdp.allowed) & reached[:, None]] == paid)
+    else:
+        ending = abs(gain - paid) <= 1e-15 * (abs(paid) + np.abs(mdp.rewards).max())
+    return ends & ending
 
 
 def _avoiding(mdp: MDP, ends: np.ndarray, among: np.ndarray) -> np.ndarray:

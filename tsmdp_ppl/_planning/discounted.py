@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tsmdp_ppl._planning import sums
-from tsmdp_ppl._planning.graph import Optimum, PlanningGraph
+from tsmdp_ppl._planning.graph import Optimum, PlanningGraph, duplicates
 from tsmdp_ppl._planning.iteration import mean_change
 from tsmdp_ppl._planning.sums import ROUNDING, Problem, Sums
 from tsmdp_ppl._util.flow import choose, when
@@ -68,6 +68,9 @@ def _compare(graph: PlanningGraph, problem: Problem, policy: Array, found: Sums)
     moving = problem.weights * (graph.next_states != rows[:, None, None])
     size = jnp.sum(moving * (found.size[graph.next_states] + found.size[:, None, None]), axis=-1)
     noise = ROUNDING * (abs(problem.rewards) + size + (problem.ending * found.size)[:, None]) + problem.blur
+    duplicate, paid = duplicates(graph, problem.weights, policy), problem.rewards[rows, policy][:, None]
+    advantage = jnp.where(duplicate, problem.rewards - paid, advantage)
+    noise = jnp.where(duplicate, ROUNDING * abs(paid) + problem.blur, noise)
     tolerated = _VERIFIED_LOSS * jnp.max(abs(problem.rewards) * own) + 2 * problem.blur
     better, tied = ~own & (advantage > noise), own | (abs(advantage) <= noise)
     improved = jnp.where(better.any(axis=1), jnp.where(better, advantage, -jnp.inf).argmax(axis=1), policy)

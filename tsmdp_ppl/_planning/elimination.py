@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tsmdp_ppl._planning.chains import GAIN_ROUNDING, Evaluation, evaluate, input_rounding
-from tsmdp_ppl._planning.graph import Optimum, PlanningGraph
+from tsmdp_ppl._planning.graph import Optimum, PlanningGraph, duplicates
 
 # Numbers closer than this, relative to the terms that they are sums of, are tied. It is about 1e-13, but no
 # power of ten, which people's probabilities would meet exactly.
@@ -90,12 +90,15 @@ def _compare(
         return jnp.sum(probs * by_slot, axis=-1)
 
     drift, drift_rounding = expected(values.gain_change), GAIN_ROUNDING * expected(values.gain_change_size)
-    raises_gain = graph.allowed & ~own & (drift > drift_rounding)
-    keeps_gain = graph.allowed & (own | (drift >= -drift_rounding))
+    duplicate = duplicates(graph, probs, policy)
+    raises_gain = graph.allowed & ~own & ~duplicate & (drift > drift_rounding)
+    keeps_gain = graph.allowed & (own | duplicate | (drift >= -drift_rounding))
 
     advantage = above_level - values.surplus[:, None] + expected(values.bias_change)
     size = jnp.abs(above_level) + values.surplus_size[:, None] + expected(values.bias_change_size)
-    noise = _BIAS_ROUNDING * size + blur
+    paid = jnp.take_along_axis(above_level, policy[:, None], axis=1)
+    advantage = jnp.where(duplicate, above_level - paid, advantage)
+    noise = _BIAS_ROUNDING * jnp.where(duplicate, jnp.abs(paid), size) + blur
     raises_bias = keeps_gain & ~own & (advantage > noise)
 
     def best(among: Array, by: Array, otherwise: Array) -> Array:
@@ -107,7 +110,8 @@ def _compare(
         drift + 1e-3 * drift_rounding > _VERIFIED_SHIFT * expected(jnp.abs(values.gain_change))
     )
     moves = expected(graph.next_states != jnp.arange(len(policy))[:, None, None]) > 0
-    exposed = keeps_gain & ~own & moves & (values.surplus < values.surplus.max() - tolerated)[:, None]
+    behind = values.surplus < values.surplus.max() - tolerated
+    exposed = keeps_gain & ~own & ~duplicate & moves & behind[:, None]
     slack = tolerated + _VERIFIED_SHIFT * expected(jnp.abs(values.bias_change))
     tied = own | (keeps_gain & (jnp.abs(advantage) <= noise))
     return _Comparison(

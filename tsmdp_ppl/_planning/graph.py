@@ -21,6 +21,7 @@ _WORKING_COPIES = 14
 # Elimination takes S x W^2 operations and iteration about this many times S x K.
 _PRODUCTS = 400
 _CHEAP_ELIMINATION, _MANY_PLANS = 2e7, 50
+_SAME_CHANCE = 2.0**-46  # relative, and enough for one chance that was worked out in two ways
 
 
 class Future(NamedTuple):
@@ -77,6 +78,19 @@ class Optimum(NamedTuple):
     gaps: Array  # [S, A]: g + h - r - P h
     optimal: Array  # [S, A]: the policy's action and those tied with it
     unverified: Array  # [S]: where the optimality equations could not be shown to hold
+
+
+def duplicates(graph: PlanningGraph, probs: Array, policy: Array) -> Array:
+    """[S, A]: the other allowed actions that move as the policy's own does.
+
+    Only their rewards set them apart from it. So they can be ranked however large the rounding of the values is.
+    """
+    rows = jnp.arange(len(policy))
+    chances, successors = probs[rows, policy][:, None], graph.next_states[rows, policy][:, None]
+    alike = (abs(probs - chances) <= _SAME_CHANCE * chances) & (
+        (graph.next_states == successors) | (chances == 0)
+    )
+    return graph.allowed & alike.all(axis=-1) & (policy[:, None] != jnp.arange(probs.shape[1]))
 
 
 def uniformised(allowed: np.ndarray, probs: Any, rates: Any) -> Any:

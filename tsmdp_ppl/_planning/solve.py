@@ -1,7 +1,7 @@
 """`solve`: the planner for one known MDP."""
 
 import dataclasses
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,15 +15,17 @@ from tsmdp_ppl._planning.graph import TOO_WIDE, Optimum, PlanningGraph, make_gra
 from tsmdp_ppl._planning.planner import plan
 from tsmdp_ppl._util.checks import first
 from tsmdp_ppl._util.compiler import Compiled
-from tsmdp_ppl._util.errors import TSMDPError, warn
+from tsmdp_ppl._util.errors import TSMDPError
 from tsmdp_ppl._util.precision import float64, to_numpy
 from tsmdp_ppl._util.text import variable_names
 
+T = TypeVar("T")
 _FEW_NUMBERS = 10_000  # an MDP that needs no more is solved in less time than it takes to check its tables
 _PLANNERS = {small: Compiled(plan, brief=small) for small in (False, True)}
 
 
-_OF_THE_AVERAGE = ("gain", "gains", "bias")
+class UndefinedError(TSMDPError, AttributeError):
+    """An attribute that this result does not have. The message says why, and `hasattr` gives False."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -38,32 +40,39 @@ class Solution:
         values: `[S]`, the same from each state, at an episode's first stage.
         gaps: `[S, A]`, what each action loses against the policy's own; infinite where it is masked.
         optimal_actions: `[S, A]`, true for the policy's actions and those tied with them.
-        gain, gains: the long-run reward per step. These and the bias exist only under that criterion.
-        bias: `[S]`, relative values h with g + h = r + P h under `policy`; zero at the start state.
     """
 
     policy: np.ndarray
-    gain: float
-    gains: np.ndarray
-    bias: np.ndarray
     gaps: np.ndarray
     optimal_actions: np.ndarray
     value: float
     values: np.ndarray
     _mdp: MDP
     _by_stage: np.ndarray  # the values, with the shape of the policy
+    _bias: np.ndarray | None
 
-    def __post_init__(self) -> None:
-        for name in _OF_THE_AVERAGE if self._mdp.criterion else ():
-            object.__delattr__(self, name)
+    @property
+    def gain(self) -> float:
+        """The long-run reward per step, from the start. This, `gains` and `bias` exist only under that criterion."""
+        return self._of_the_average("gain", self.value)
 
-    def __getattr__(self, name: str) -> Any:
-        if name in _OF_THE_AVERAGE:
-            raise TSMDPError(
+    @property
+    def gains(self) -> np.ndarray:
+        """`[S]`: the long-run reward per step, from each state."""
+        return self._of_the_average("gains", self.values)
+
+    @property
+    def bias(self) -> np.ndarray:
+        """`[S]`: relative values h with g + h = r + P h under `policy`. They are zero at the start state."""
+        return self._of_the_average("bias", self._bias)
+
+    def _of_the_average(self, name: str, value: T | None) -> T:
+        if value is None or self._mdp.criterion:
+            raise UndefinedError(
                 f"{name} is defined only for the long-run average reward, and this MDP has {self._mdp.criterion}; "
                 "use value or values"
             )
-        raise AttributeError(f"a Solution has no attribute {name!r}")
+        return value
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each state, and for each stage if there are any: its variables, its action's, and its values."""
@@ -98,13 +107,16 @@ def mdp_of(solution: Solution) -> MDP:
 def solve(mdp: MDP) -> Solution:
     """The policy that is best from every state under the MDP's criterion, verified, or an error."""
     solution = solve_quietly(mdp)
-    if concern := misfit(mdp):
-        warn(concern)
+    # In a process that ends, the bias still ranks the actions by what they earn on the way. But the members of a
+    # policy class are ranked by their gains alone.
+    if (mdp.criterion or mdp.policies is not None) and (fault := misfit(mdp)):
+        raise TSMDPError(fault)
     return solution
 
 
 @float64
 def solve_quietly(mdp: MDP) -> Solution:
+    """As `solve`, but without asking whether the criterion suits the MDP."""
     if not isinstance(mdp, MDP):
         raise TSMDPError(f"solve needs an MDP, such as family.at(...), not a {type(mdp).__name__}")
     layout, probs = _without_zeros(mdp)
@@ -127,19 +139,16 @@ def solve_quietly(mdp: MDP) -> Solution:
             f"the policy could not be verified as optimal in {layout_of(mdp).state_label(*first(unverified))}: {cause}"
         )
     value = float(gains[mdp.start_state] if layout.start_probs is None else gains @ layout.start_probs)
+    tick_rate = 1 if mdp.rates is None else mdp.rates.max()
     return Solution(
         policy=np.asarray(result.policy),
-        gain=value,
-        gains=gains,
-        bias=bias
-        if mdp.criterion
-        else (bias - bias[mdp.start_state]) / (1 if mdp.rates is None else mdp.rates.max()),
         gaps=np.where(mdp.allowed, result.gaps, np.inf),
         optimal_actions=np.asarray(result.optimal),
         value=value,
         values=gains,
         _mdp=mdp,
         _by_stage=bias if mdp.criterion else gains,
+        _bias=None if mdp.criterion else (bias - bias[mdp.start_state]) / tick_rate,
     )
 
 

@@ -12,8 +12,9 @@ from tsmdp_ppl._analysis.theory.geometry import geometry
 from tsmdp_ppl._analysis.theory.stationary import diameter
 from tsmdp_ppl._model.mdp import MDP, require_papers_setting
 from tsmdp_ppl._parametric import ParametricMDP, family_of
+from tsmdp_ppl._planning.solve import UndefinedError
 from tsmdp_ppl._util.checks import finite_number, whole_number
-from tsmdp_ppl._util.errors import TSMDPError, warn
+from tsmdp_ppl._util.errors import TSMDPError
 from tsmdp_ppl._util.precision import float64
 
 _ASSUMPTIONS = {
@@ -32,10 +33,9 @@ class Analysis:
     """How hard a finite family is to learn at one truth. docs/theory.md defines each field.
 
     Arrays are over the family's M parameters and C policies. Policy 0 is the truth's optimal one. The constants
-    multiply log T; `theorem1_constant` is the upper end of `theorem1_interval` unless `theorem1_exact`.
+    multiply log T.
     """
 
-    theorem1_constant: float
     theorem1_interval: tuple[float, float]
     theorem1_exact: bool
     theorem5_bound: float
@@ -66,10 +66,23 @@ class Analysis:
     a4: float
     horizon: int
 
+    @property
+    def theorem1_constant(self) -> float:
+        """Theorem 1's C. It exists only if the search for it was finished, as `theorem1_exact` says."""
+        low, high = self.theorem1_interval
+        if not self.theorem1_exact:
+            raise UndefinedError(
+                f"Theorem 1's constant was only narrowed to [{low:.6g}, {high:.6g}]; use theorem1_interval, whose "
+                "upper end is a valid bound too, or raise time_limit"
+            )
+        return high
+
     def __repr__(self) -> str:
         low, high = self.theorem1_interval
         constant = (
-            f"{high:.6g}" if self.theorem1_exact else f"between {low:.6g} and {high:.6g} (a proven interval)"
+            f"{high:.6g}"
+            if self.theorem1_exact
+            else f"between {low:.6g} and {high:.6g} (a proven interval; raise time_limit to narrow it)"
         )
         best = (
             f" (Delta = {self.theorem5_delta:.4g}, L = {self.theorem5_shared})"
@@ -158,16 +171,10 @@ def analyze(
     table = found.divergences[confusing][:, suboptimal]
     owners = (np.cumsum(suboptimal) - 1)[found.regions[confusing]]
     low, high = theorem1_interval(table, owners, time_limit)
-    if low < high:
-        warn(
-            f"Theorem 1's constant was only narrowed to [{scale * low:.6g}, {scale * high:.6g}], and "
-            "theorem1_constant is the upper end; raise time_limit to narrow it further"
-        )
     bound, delta, shared = bounds.theorem5(table, owners)
     # What a policy tied for optimal reveals is free to the best algorithm, though TSMDP may never play it.
     costly = table[found.divergences[confusing][:, ~suboptimal].max(axis=1, initial=0) <= epsilon_prime]
     return Analysis(
-        theorem1_constant=scale * high,
         theorem1_interval=(scale * low, scale * high),
         theorem1_exact=bool(low == high),
         theorem5_bound=scale * bound,
