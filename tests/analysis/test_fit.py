@@ -178,6 +178,25 @@ def test_loo_fits_again_without_a_transition_that_sways_the_posterior():
     assert posterior.loo().pareto_k <= 0.7
 
 
+def test_loo_fits_again_in_continuous_time():
+    """The rates have Gamma priors with one scale, so the first event's share is Beta(0.1, 1), whatever the times."""
+
+    def model(J=None, T=None):
+        rates = numpyro.sample("rates", dist.Gamma(jnp.array([0.1, 1]), 1).to_event(1))
+
+        def events(place, action):
+            return [(rates[0], {"place": (place + 1) % 3}), (rates[1], {"place": (place + 2) % 3})], 0.0
+
+        tp.jumps(events, states={"place": 3}, actions={"action": 1}, obs=J, times=T)
+
+    mdp = tp.ParametricMDP(model)
+    counts = mdp.counts([0] + [1] * 30, [0] * 31, [1] + [0] * 30)
+    posterior = tp.fit(mdp, counts, times=[[1.0], [9.0], [0.0]], target_accept_prob=0.95)
+    with pytest.raises(tp.TSMDPError, match=r"loo\(refits=1\)"):
+        posterior.loo(refits=0)
+    assert posterior.loo().elpd == pytest.approx(np.log(0.1 / 31.1) + 30 * np.log(30 / 31.1), abs=0.2)
+
+
 def test_loo_is_exact_for_a_finite_family_that_one_transition_decides():
     def model(J=None):
         theta = jnp.array([0.0, 0.5, 0.9])[numpyro.sample("which", dist.Categorical(jnp.ones(3) / 3))]

@@ -15,6 +15,7 @@ import tsmdp_ppl as tp
 from tsmdp_ppl import plots
 from tsmdp_ppl._analysis import policy_search
 from tsmdp_ppl._analysis.exploration import drawn_policies
+from tsmdp_ppl._cli.main import main
 
 MEMBERS, STATES, ACTIONS = 6, 5, 3
 POLICIES = np.array(list(itertools.product(range(ACTIONS), repeat=STATES)))
@@ -251,6 +252,34 @@ def test_decisions_are_refused_until_the_user_says_which_rewards_count(sales, st
             decide()
     ignoring = tp.fit(sales, tp.Log(frame, sales, columns={"reward": None}))
     assert ignoring.expected_loss([0] * 20) == pytest.approx(0.8 - 0.5)
+
+
+def test_in_continuous_time_the_logged_rewards_are_compared_for_each_stay():
+    def model(J=None, T=None):
+        rate = numpyro.sample("rate", dist.Uniform(0.1, 1))
+
+        def events(on, effort):
+            return [(rate, {"on": 1 - on}, -1.0)], 2.0 * on - effort
+
+        tp.jumps(events, states={"on": 2}, actions={"effort": 2}, obs=J, times=T)
+
+    mdp = tp.ParametricMDP(model).on_grid(rate=[0.25, 0.5])
+    on, stays = np.arange(400) % 2, np.random.default_rng(0).exponential(4, 400)
+    frame = pd.DataFrame({"on": on, "effort": 0, "next_on": 1 - on, "duration": stays})
+    right = tp.fit(mdp, tp.Log(frame.assign(reward=2 * on * stays - 1), mdp))
+    assert right.optimal_gains().mean() == pytest.approx(2 / 2 - 0.25)
+    with pytest.raises(tp.TSMDPError, match="the log's rewards are not the model's"):
+        tp.fit(mdp, tp.Log(frame.assign(reward=-1.0), mdp)).recommend()
+
+
+@pytest.mark.parametrize("command", ["fit", "advise", "advise --no-explore"])
+def test_the_command_line_can_say_that_the_models_costs_count(command, tmp_path, capsys):
+    frame = fleet_logs.history(units=6, weeks=40)
+    frame.assign(cost=10 * frame["cost"]).to_csv(tmp_path / "log.csv", index=False)
+    line = [*command.split(), "fleet", str(tmp_path / "log.csv"), "--draws", "200", "--chains", "2"]
+    assert main(line) == 2
+    assert "--column cost=-" in capsys.readouterr().err
+    assert main([*line, "--column", "cost=-"]) == 0
 
 
 def test_rewards_that_scatter_about_the_models_are_accepted(sales):

@@ -43,6 +43,18 @@ def test_losses_are_refused_where_the_best_policies_end_under_nearly_every_draw(
     assert prior(listed_family(paths, rewards)).expected_loss([2, 0, 0]) == pytest.approx(3 / 2)
 
 
+def test_each_group_with_weight_is_judged_by_itself():
+    """The start is a state that lasts, and the cohort is apart from it."""
+    probs = np.zeros((1, 3, 2, 3))
+    probs[0, 0, :, 0], probs[0, 1:, :, 1:] = 1, cohort(0.1)
+    mdp = listed_family(probs, [[2, 0], [1, 1], [0, 0]])
+    posterior = tp.fit(mdp, mdp.counts([0, 1], [0, 0], [0, 1]))
+    for decide in (posterior.recommend, lambda: posterior.expected_loss([0, 0, 0], weights=[0, 1, 0])):
+        with pytest.raises(tp.TSMDPError, match=r"absorbing state, state 2.*cannot rank"):
+            decide()
+    assert posterior.expected_loss([1, 0, 0], weights=[1, 0, 0]) == 2
+
+
 def test_solve_earns_the_most_on_the_way_to_a_sure_end():
     rng, rows = np.random.default_rng(0), np.arange(3)
     for _ in range(20):

@@ -36,6 +36,7 @@ class Decisions:
         self.family, self.visits, self.draws = family, counts.sum(axis=-1), draws
         self._moves, self._enumerated = possible(family) | (counts > 0), enumerated
         self._objection = objection
+        self._lasting: set[bytes] = set()
 
     @functools.cached_property
     def plans(self) -> Any:
@@ -90,17 +91,16 @@ class Decisions:
     def weights(self, given: ArrayLike | None) -> np.ndarray:
         """A user's, checked. The default is the start, unless the usual weights lie partly out of its reach."""
         layout = self.family.layout
-        if self._ending:
-            raise TSMDPError(self._ending)
         if given is None:
             usual = self.usual_weights
-            return usual if usual[~layout.reachable(self._moves)].any() else layout.start_weights
+            beyond = usual[~layout.reachable(self._moves)].any()
+            return self._require_lasting(usual if beyond else layout.start_weights)
         weights = float_array("weights", layout.states.in_order("weights", given, 0))
         if weights.shape != layout.shape[:1]:
             raise TSMDPError(f"weights must have shape [S] = {layout.shape[:1]}, not {weights.shape}")
         if not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
             raise TSMDPError("weights must be finite and at least 0, and not all 0")
-        return weights / weights.sum()
+        return self._require_lasting(weights / weights.sum())
 
     @float64
     def gains(self, policy: np.ndarray) -> np.ndarray:
@@ -149,12 +149,15 @@ class Decisions:
         """Over the posterior, of `values[N, ...]`."""
         return weighted(values.T, self.draws.weights).T
 
-    @functools.cached_property
-    def _ending(self) -> str | None:
-        """The message, if the best policies end for good even under one of the most hopeful draws."""
-        order = np.argsort(self.plans.gain)
-        hopeful = order[np.searchsorted(np.cumsum(self.draws.weights[order]), 0.95)]
-        return misfit(self.family.at(self.draws.taken(hopeful)), self.plans.gain[hopeful])
+    def _require_lasting(self, weights: np.ndarray) -> np.ndarray:
+        """Return the weights, unless from there the best policies end for good even under a hopeful draw."""
+        if not self.family.layout.criterion and (key := weights.tobytes()) not in self._lasting:
+            order = np.argsort(weighted(self.plans.gains, weights))
+            hopeful = order[np.searchsorted(np.cumsum(self.draws.weights[order]), 0.95)]
+            if fault := misfit(self.family.at(self.draws.taken(hopeful)), self.plans.gains[hopeful], weights):
+                raise TSMDPError(fault)
+            self._lasting.add(key)
+        return weights
 
     def _require_one_group(self, visits: np.ndarray) -> None:
         """Refuse a log with episodes that have nothing but their end in common with those from the start state."""

@@ -19,16 +19,23 @@ def contradiction(family: Family, log: Log, draws: Draws) -> str | None:
     Each row is tested, and so is each action over all states, since a large model has few visits to any one row.
     """
     layout = family.layout
-    if log.rewards is None or family.program.reward_law or layout.timed or not log.rewards[..., 0].any():
+    if log.rewards is None or family.program.reward_law or not log.rewards[..., 0].any():
         return None
     count, total, squares = np.moveaxis(log.rewards, -1, 0)
     picks = draws.picks.ravel()[np.linspace(0, draws.picks.size - 1, _DRAWS).astype(int)]
     low, high = reward_range(family, draws.taken(picks), _DRAWS)
+    if log.times is not None:
+        # The model's rewards are for each unit of time, and the log's are for each stay.
+        stay = log.times / np.maximum(np.maximum(count, log.counts.sum(axis=-1)), 1)
+        low, high = low * stay, high * stay
     mean = total / np.maximum(count, 1)
     scatter = np.maximum(squares - total * mean, 0)
     # A row that has not yet seen its rare cost shows no scatter of its own.
     usual_variance = scatter.sum() / max(1, (count[count > 0] - 1).sum())
     expected = np.where(count > 0, np.clip(mean, low, high), 0.0)
+    if log.times is not None:
+        # A stay's length is exponential, so what the model pays for it has a standard deviation of its mean.
+        scatter = scatter + np.maximum(count - 1, 0) * expected**2
     slight = _SHARE_OF_RANGE * (high[layout.allowed].max() - low[layout.allowed].min())
     excess = total - count * expected
 
@@ -56,8 +63,9 @@ def contradiction(family: Family, log: Log, draws: Draws) -> str | None:
     else:
         return None
     roles = [role for role in details(log).account.used.values() if role in ("reward", "cost")]
+    learning = "" if layout.timed else ', or let it learn them with a site "R"'
     return (
         f"the log's rewards are not the model's: {where} they average {logged:.4g}, where it has {modelled + 0:.4g}. "
-        "No decision is made until you say which count. If the log's do, correct the model, or let it learn them "
-        f'with a site "R". If the model\'s do, read the log with {" and ".join(option(role, None) for role in roles)}'
+        f"No decision is made until you say which count. If the log's do, correct the model{learning}. "
+        f"If the model's do, read the log with {' and '.join(option(role, None) for role in roles)}"
     )

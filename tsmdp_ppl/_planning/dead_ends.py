@@ -1,5 +1,7 @@
 """Problems that end under a criterion that does not, and episodes that need not end."""
 
+import functools
+
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
@@ -8,11 +10,14 @@ from tsmdp_ppl._model.mdp import MDP, layout_of
 from tsmdp_ppl._util.errors import TSMDPError
 
 
-def misfit(mdp: MDP, gain: float | None = None, *, running: bool = False) -> str | None:
+def misfit(
+    mdp: MDP, gains: np.ndarray | None = None, starts: np.ndarray | None = None, *, running: bool = False
+) -> str | None:
     """The message for a refusal, if the criterion does not suit the way that the process ends.
 
     Args:
-        gain: the optimal one, if it is known.
+        gains: `[S]`, the optimal ones, if they are known.
+        starts: `[S]`, weights on the states to measure from, in the place of the MDP's own start.
         running: whether a learner is to play in it, which it can do only once if the process ends for good.
     """
     layout = layout_of(mdp)
@@ -20,7 +25,8 @@ def misfit(mdp: MDP, gain: float | None = None, *, running: bool = False) -> str
         return _unpaid_prize(mdp)
     if layout.criterion and not running:
         return None
-    if not (ends := _absorbing_ends(mdp, None if layout.criterion else gain)).any():
+    starts = layout.start_weights if starts is None else starts
+    if not (ends := _absorbing_ends(mdp, None if layout.criterion else gains, starts > 0)).any():
         return None
     harm = (
         "nothing more is learnt there, nor lost"
@@ -87,29 +93,35 @@ def _reward_range(mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def _absorbing_ends(mdp: MDP, gain: float | None) -> np.ndarray:
+def _absorbing_ends(mdp: MDP, gains: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
     """[S]: the ends, if choices come first, and then every policy ends where the same is paid for ever.
 
-    Given the optimal `gain`, it is enough that the best policies do.
+    Given the optimal `gains[S]`, it is enough that the best policies do. Each separate group of the states that
+    `starts[S]` lead to is judged by itself.
     """
-    moves, none = mdp.probs > 0, np.zeros(mdp.num_states, dtype=bool)
-    graph = layout_of(mdp).graph(moves)
+    graph, found = layout_of(mdp).graph(mdp.probs > 0), np.zeros(mdp.num_states, dtype=bool)
     count, component = csgraph.connected_components(graph, connection="strong")
     if count == 1:
-        return none
+        return found
     sources, targets = (component[ends] for ends in graph.nonzero())
-    passing, reached = np.isin(component, sources[sources != targets]), layout_of(mdp).reachable(moves)
-    ends, (most, least) = reached & ~passing, _reward_range(mdp)
+    passing = np.isin(component, sources[sources != targets])
+    reached = np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(starts), min_only=True))
+    if not (choices := reached & passing & (mdp.allowed.sum(axis=1) > 1)).any():
+        return found
+    groups, (most, least) = csgraph.connected_components(graph, connection="weak")[1], _reward_range(mdp)
     # In a state that is never left, an action that only costs more is no real choice.
     least = np.where(np.bincount(component)[component] == 1, most, least)
-    paid = most[ends].max()
-    if (mdp.allowed[reached & passing].sum(axis=1) < 2).all() or least[ends].min() < paid:
-        return none
-    if gain is None:
-        ending = np.all(mdp.rewards[_avoiding(mdp, ends, mdp.allowed) & reached[:, None]] == paid)
-    else:
-        ending = abs(gain - paid) <= 1e-15 * (abs(paid) + np.abs(mdp.rewards).max())
-    return ends & ending
+    staying, largest = functools.cache(lambda: _avoiding(mdp, ~passing, mdp.allowed)), abs(mdp.rewards).max()
+    for group in np.unique(groups[choices]):
+        own = reached & (groups == group)
+        ends = own & ~passing
+        if least[ends].min() < (paid := most[ends].max()):
+            continue
+        if gains is None:
+            found[ends] = np.all(mdp.rewards[staying() & own[:, None]] == paid)
+        else:
+            found[ends] = np.all(abs(gains[own & starts] - paid) <= 1e-15 * (abs(paid) + largest))
+    return found
 
 
 def _avoiding(mdp: MDP, ends: np.ndarray, among: np.ndarray) -> np.ndarray:
