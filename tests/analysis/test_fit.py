@@ -191,7 +191,7 @@ def test_loo_fits_again_in_continuous_time():
 
     mdp = tp.ParametricMDP(model)
     counts = mdp.counts([0] + [1] * 30, [0] * 31, [1] + [0] * 30)
-    posterior = tp.fit(mdp, counts, times=[[1.0], [9.0], [0.0]], target_accept_prob=0.95)
+    posterior = tp.fit(mdp, counts, times=[[1.0], [9.0], [0.0]], target_accept_prob=0.99)
     with pytest.raises(tp.TSMDPError, match=r"loo\(refits=1\)"):
         posterior.loo(refits=0)
     assert posterior.loo().elpd == pytest.approx(np.log(0.1 / 31.1) + 30 * np.log(30 / 31.1), abs=0.2)

@@ -57,7 +57,7 @@ def from_draws(log_probs: np.ndarray, repeats: np.ndarray, refit: Callable[[int]
             f"{len(swaying):,} distinct transitions sway the posterior so much that loo must fit the model again "
             f"without each; allow that with loo(refits={len(swaying)})"
         )
-    left_out[swaying] = [refit(kind) for kind in swaying]
+    left_out[swaying] = [refit(kind) for kind in swaying.tolist()]
     fitted = _predicted(log_probs, np.zeros((1, log_probs.shape[1])))
     return _totals(repeats, fitted, left_out, float(pareto_k[reliable].max()) if reliable.any() else 0.0)
 
@@ -75,7 +75,8 @@ def by_refitting(
     state, action = np.argwhere(counts.any(axis=-1))[place]
     counts[state, action, slot] -= 1
     reduced = checked_history(family, counts, history.rewards, history.times)
-    second = sampled(family, reduced, *draws.picks.shape, seed + 1 + int(kind), acceptance)
+    chains, length = draws.picks.shape
+    second = sampled(family, reduced, chains, length, seed + 1 + kind, acceptance)
     only = np.zeros_like(counts)
     only[state, action, slot] = 1
     ratios = np.array([observed_log_probs(family, own.values, size, only)[0][0] for own in (draws, second)])
