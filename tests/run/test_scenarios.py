@@ -81,8 +81,7 @@ def test_a_run_is_the_same_until_the_change_and_follows_the_new_truth_after_it(f
     xr.testing.assert_equal(changed.regret.sel(time=slice(1000)), steady.regret.sel(time=slice(1000)))
     since = (changed.counts - early.counts).values[:, 0, 0]
     assert_mean(since[:, 1] - 0.5 * since.sum(axis=1), 0)
-    with pytest.warns(tp.TSMDPWarning, match="not paired"):
-        tp.compare({"steady": steady, "changed": changed})
+    assert "not comparable" in str(tp.compare({"steady": steady, "changed": changed}))
 
 
 def test_a_later_truth_holds_in_states_that_only_an_earlier_one_reaches():

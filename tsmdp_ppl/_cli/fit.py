@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tsmdp_ppl import plots
-from tsmdp_ppl._analysis.fit import Posterior, fit
+from tsmdp_ppl._analysis.fit import Posterior, decisions_of, fit
 from tsmdp_ppl._analysis.recommendation import Recommendation, interval, unit_of
 from tsmdp_ppl._analysis.tables import write_csv
 from tsmdp_ppl._cli import arguments as shared
@@ -60,6 +60,8 @@ def execute(arguments: argparse.Namespace) -> None:
     else:
         shown = [resolved(gain, high - low, 5) for gain in (gains.mean(), low, high)]
         over = "" if weights is None else ", weighted over the groups"
+        if weights is None and decisions_of(posterior).weights(None) is not layout.start_weights:
+            over = ", averaged over the logged states" if log.counts.any() else ", averaged over the states"
         print(
             f"{log}\n\n{posterior}\n\nOptimal {word}: {shown[0]} (95% interval {shown[1]} to {shown[2]}){over}"
         )
