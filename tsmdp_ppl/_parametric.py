@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from tsmdp_ppl._model.criteria import Criterion
 from tsmdp_ppl._model.data import tally
 from tsmdp_ppl._model.family import Family, make_family
+from tsmdp_ppl._model.indices import FIRST
 from tsmdp_ppl._model.layout import Layout
 from tsmdp_ppl._model.mdp import MDP, HasLayout
 from tsmdp_ppl._planning.members import Plan, plan_at
@@ -37,7 +38,7 @@ class ParametricMDP(HasLayout):
         self,
         model: Callable[..., Any],
         *,
-        start_state: int | str | Mapping[str, Any] = 0,
+        start_state: int | str | Mapping[str, Any] = FIRST,
         allowed: ArrayLike | None = None,
         policies: ArrayLike | None = None,
         state_names: Sequence[str] | None = None,
@@ -109,7 +110,10 @@ class ParametricMDP(HasLayout):
         return plan_at(self._family, values, guess)
 
     def counts(self, states: ArrayLike, actions: ArrayLike, next_states: ArrayLike) -> np.ndarray:
-        """The counts J of these transitions, which are three equally long lists of indices, names or dicts."""
+        """The counts J of these transitions, which are three equally long lists of indices, names or dicts.
+
+        A bare number that is both an index and a variable's value for something else is refused.
+        """
         return tally(self._family, states, actions, next_states)
 
     def __repr__(self) -> str:

@@ -7,15 +7,17 @@ import numpy as np
 from tsmdp_ppl._io.toy_text import tables_of
 from tsmdp_ppl._learners.known_rewards import fixed_rewards
 from tsmdp_ppl._model.criteria import Criterion, Episodes
-from tsmdp_ppl._model.labels import Index
+from tsmdp_ppl._model.indices import Index
 from tsmdp_ppl._model.mdp import MDP, layout_of, require_discrete_time
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._run.agent import Agent
 from tsmdp_ppl._util.checks import require_memory, whole_number
-from tsmdp_ppl._util.errors import TSMDPError, unknown, warn
+from tsmdp_ppl._util.errors import TSMDPError, unknown
 
 try:
     import gymnasium
+    from gymnasium import wrappers
+    from gymnasium.envs import toy_text
     from gymnasium.spaces import Discrete
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
@@ -23,6 +25,15 @@ except ModuleNotFoundError as error:
     ) from error
 
 __all__ = ["MDPEnv", "from_env", "run_agent"]
+
+# The classes whose `step` and `reset` are known to leave an episode as the table P describes it.
+_FAITHFUL = (
+    *(gymnasium.Env, toy_text.CliffWalkingEnv, toy_text.FrozenLakeEnv, toy_text.TaxiEnv),
+    *(gymnasium.Wrapper, wrappers.Autoreset, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker),
+    *(wrappers.HumanRendering, wrappers.RecordVideo, wrappers.RenderCollection),
+    *(wrappers.RecordEpisodeStatistics, wrappers.TimeLimit),
+)
+_FEWEST_REWARDS = 30  # fewer do not show how widely they scatter
 
 
 class MDPEnv(gymnasium.Env):
@@ -47,7 +58,7 @@ class MDPEnv(gymnasium.Env):
         self._state, self._stage = self._mdp.start_state, 0
         if (starts := layout_of(self._mdp).start_probs) is not None:
             self._state = int(self.np_random.choice(len(starts), p=starts))
-        return self._state, self._info(masked=False)
+        return self._observation, self._info(masked=False)
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
         """The next state, the reward, whether it terminated or was truncated, and the `info`."""
@@ -67,7 +78,11 @@ class MDPEnv(gymnasium.Env):
     def _stepped(self, reward: Any, masked: bool) -> tuple[int, float, bool, bool, dict[str, Any]]:
         layout, self._stage = layout_of(self._mdp), self._stage + 1
         ends = bool(layout.terminal[self._state]), self._stage >= (layout.length or np.inf)
-        return self._state, float(reward), *ends, self._info(masked)
+        return self._observation, float(reward), *ends, self._info(masked)
+
+    @property
+    def _observation(self) -> int:
+        return layout_of(self._mdp).states.marked(self._state)
 
     def _info(self, masked: bool) -> dict[str, Any]:
         return {"action_mask": self._mdp.allowed[self._state].astype(np.int8), "masked": masked}
@@ -76,35 +91,57 @@ class MDPEnv(gymnasium.Env):
 def from_env(env: gymnasium.Env, criterion: Criterion = None) -> MDP:
     """The MDP in the table `P` of a toy-text environment, such as FrozenLake, CliffWalking or Taxi.
 
-    A state that ends an episode is made to stay in place and pay nothing.
+    A state that ends an episode is made to stay in place and pay nothing. A wrapper or a subclass with a `step` or a
+    `reset` of its own is refused, unless it is one of Gymnasium's that only limit the time, check, record or render.
 
     Args:
         criterion: the default is `Episodes`, with the environment's terminal states and time limit.
     """
     length, layer = None, env
     while isinstance(layer, gymnasium.Wrapper):
-        if isinstance(
-            layer, gymnasium.ObservationWrapper | gymnasium.ActionWrapper | gymnasium.RewardWrapper
-        ):
+        if method := _own_method(layer):
             raise TSMDPError(
-                f"the table P does not show what the wrapper {type(layer).__name__} changes; remove it"
+                f"the table P does not show what the wrapper {type(layer).__name__} does in its {method}; remove it, "
+                "and make any change to the rewards or the moves in env.unwrapped.P"
             )
-        if isinstance(layer, gymnasium.wrappers.TimeLimit):
+        if isinstance(layer, wrappers.TimeLimit):
             limit = layer.get_wrapper_attr("_max_episode_steps")
             length = min(limit, length or limit)
         layer = layer.env
     tables, terminal = tables_of(layer)
+    if method := _own_method(layer):
+        raise TSMDPError(
+            f"the table P may not show what a {type(layer).__name__} does in its own {method}. Write it as a model, "
+            "or if its tables do say it all, give types.SimpleNamespace(P=..., initial_state_distrib=...) in its "
+            "place, with any time limit in criterion="
+        )
     if criterion is None and (length or terminal.any()):
         criterion = Episodes(length, terminal)
     return MDP(**tables, criterion=criterion)
 
 
+def _own_method(layer: Any) -> str | None:
+    """Return "step" or "reset" if this environment or wrapper has one that is not known to follow the table."""
+    for name in ("step", "reset"):
+        known = [getattr(kind, name) for kind in _FAITHFUL]
+        if hasattr(layer, name) and (name in vars(layer) or getattr(type(layer), name, None) not in known):
+            return name
+    return None
+
+
 def run_agent(
-    agent: Agent, env: gymnasium.Env, *, steps: int, seed: int | None = None, terminal: str = "visit"
+    agent: Agent,
+    env: gymnasium.Env,
+    *,
+    steps: int,
+    seed: int | None = None,
+    terminal: str = "visit",
+    check_rewards: bool = True,
 ) -> np.ndarray:
     """Let `agent` control a discrete environment, resetting it whenever an episode ends.
 
-    If the model has episodes, one ends when either the model or the environment says so.
+    If the model has episodes, one ends when either the model or the environment says so. But it is an error
+    if the environment truncates one before the model's length, since the agent has planned for the steps that remain.
 
     Args:
         steps: how many times to call `env.step`.
@@ -113,6 +150,8 @@ def run_agent(
             `"visit"`: the agent moves to
             the terminal state, and from there to the state after the reset. `"skip"`: it moves straight to
             the state after the reset. A reset after a truncation is never observed as a transition.
+        check_rewards: whether it is an error if the environment has clearly paid more or less than a model with
+            fixed rewards says. False says that the model's rewards are the ones to plan for.
 
     Returns:
         The environment's reward at each step.
@@ -127,7 +166,7 @@ def run_agent(
     require_memory(2 * steps, f"the rewards of {steps:,} steps", "call run_agent again and again instead")
     rewards, rows = np.zeros(steps), np.zeros(steps, dtype=int)
 
-    layout, mismatches = layout_of(mdp), 0
+    layout = layout_of(mdp)
     terminal = terminal if layout.criterion is None else "reset"
 
     def reset(seed: int | None = None) -> int:
@@ -145,7 +184,12 @@ def run_agent(
             agent.observe(state, action, following := reset(), paid)
         else:
             agent.observe(state, action, reached, paid)
-            mismatches += bool(layout.length and truncated and not terminated and agent.stage)
+            if layout.length and truncated and not terminated and agent.stage:
+                raise TSMDPError(
+                    f"the environment cut an episode at {agent.stage:,} steps, short of the model's length, "
+                    f"{layout.length:,}, so the agent plans for steps that it does not have; give Episodes the "
+                    "environment's time limit, or raise that limit"
+                )
             following = reset() if terminated or truncated or agent.stage == 0 else reached
         if terminated and terminal == "visit":
             try:
@@ -156,22 +200,22 @@ def run_agent(
                     "criterion=tp.Episodes(...)"
                 ) from None
         state = following
-    if mismatches:
-        warn(
-            f"the environment cut {mismatches:,} episodes short of the model's length, {layout.length}, so the agent "
-            "planned for steps that it did not have; give Episodes the environment's time limit"
-        )
-    if not learns and steps > 1 and (known := fixed_rewards(family_of(mdp))) is not None:
-        excess = rewards - known.ravel()[rows]
-        if (
-            abs(excess.mean())
-            > 5 * np.abs(excess - excess.mean()).max() / np.sqrt(steps) + 1e-6 * np.abs(known).max()
-        ):
-            warn(
-                f"the environment paid {rewards.mean():.4g} a step where the model expects "
-                f'{rewards.mean() - excess.mean():.4g}, and without a site "R" the agent plans for the model\'s'
-            )
+    if check_rewards and not learns and (known := fixed_rewards(family_of(mdp))) is not None:
+        _require_models_rewards(rewards, known.ravel()[rows], np.abs(known).max())
     return rewards
+
+
+def _require_models_rewards(paid: np.ndarray, expected: np.ndarray, scale: float) -> None:
+    """Refuse rewards whose mean is further from the model's than their scatter can explain."""
+    if len(paid) < _FEWEST_REWARDS:
+        return
+    excess = paid - expected
+    if abs(excess.mean()) > 5 * np.abs(excess - excess.mean()).max() / np.sqrt(len(paid)) + 1e-6 * scale:
+        raise TSMDPError(
+            f"the environment paid {paid.mean():.4g} a step where the model expects {expected.mean():.4g}, and the "
+            'agent plans for the model\'s. Correct the model, let it learn the rewards with a site "R", or pass '
+            "check_rewards=False if the model's rewards are the ones that count"
+        )
 
 
 def _seed(seed: Any) -> int | None:

@@ -1,4 +1,4 @@
-"""A pandas table means what its labels say, whatever its order."""
+"""A table means what its labels say, whatever its order, and a number that could mean two things is refused."""
 
 import pickle
 
@@ -8,8 +8,10 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+import xarray as xr
 
 import tsmdp_ppl as tp
+from tsmdp_ppl import models
 from tsmdp_ppl.gym import MDPEnv, run_agent
 
 STATES, ACTIONS = ["new", "worn", "broken"], ["run", "mend"]
@@ -88,6 +90,8 @@ def test_a_policys_table_may_have_stages():
     mdp = tp.ParametricMDP(model, criterion=tp.Episodes(length=3), start_state=1)
     table, posterior = tp.solve(mdp.at()).to_frame()[::-1], tp.fit(mdp, mdp.counts([], [], []))
     assert posterior.expected_loss(table) == 0
+    grid = table.pivot(index="stage", columns="stock", values="sell")[::-1]
+    assert posterior.expected_loss(grid) == posterior.expected_loss(xr.DataArray(grid).T) == 0
     assert posterior.expected_loss(table.assign(stage=2 - table["stage"])) == pytest.approx(0.2)
 
 
@@ -98,30 +102,265 @@ def test_a_cross_table_is_a_stochastic_policy(mdp, posterior):
     assert posterior.expected_loss(shares, weights=[0, 0, 0, 1]) == pytest.approx(0.5)
 
 
-def test_a_column_with_a_variables_title_holds_its_values_or_indices(mdp):
-    rows = pd.DataFrame({"size": 2, "town": "west", "staff": [1, 3]})
-    for actions in (rows["staff"], rows["staff"] - 1):
-        assert mdp.counts(rows, actions, rows)[2, :, 0].tolist() == [1, 0, 1]
-    with pytest.raises(tp.TSMDPError, match="could hold the variable's values, or indices"):
-        mdp.counts(rows[:1], rows["staff"][:1], rows[:1])
+def test_a_column_with_a_variables_title_holds_its_values(mdp):
+    rows = pd.DataFrame({"size": 2, "town": "west", "staff": [1, 2]})
+    assert mdp.counts(rows, rows["staff"], rows)[2, :, 0].tolist() == [1, 1, 0]
+    with pytest.raises(tp.TSMDPError, match="staff=0, and its values are 1, 2, 3"):
+        mdp.counts(rows, rows["staff"] - 1, rows)
+    with pytest.raises(tp.TSMDPError, match="same labels in different orders"):
+        mdp.counts(rows, rows["staff"][::-1], rows)
 
 
-def shelf(J=None):
-    tp.dynamics(lambda order: ({}, -order), states={"stock": [1, 2, 3]}, actions={"order": [1, 2]}, obs=J)
+def grades(J=None):
+    """Both variables count from 1. A machine wears by a grade, and much care makes it new."""
+    wear = numpyro.sample("wear", dist.Beta(2, 2))
+
+    def step(grade, care):
+        worn = numpyro.sample("worn", dist.Bernoulli(wear))
+        return {"grade": jnp.where(care == 3, 1, jnp.minimum(grade + worn, 5))}, -grade - 0.5 * care
+
+    tp.dynamics(step, states={"grade": [1, 2, 3, 4, 5]}, actions={"care": [1, 2, 3]}, obs=J)
 
 
-def test_a_bare_number_that_is_also_a_value_brings_a_warning():
-    with pytest.warns(tp.TSMDPWarning, match=r"start_state is the bare number 2.*stock=3.*\{'stock': 2\}"):
-        tp.ParametricMDP(shelf, start_state=2)
-    mdp = pickle.loads(pickle.dumps(tp.ParametricMDP(shelf, start_state={"stock": 2})))
-    agent, state = tp.Agent(tp.PSRL(mdp)), {"stock": 2}
-    run_agent(agent, MDPEnv(mdp.at()), steps=3)
-    agent.observe(state, agent.act(state), state)
-    with pytest.warns(tp.TSMDPWarning, match=r"action is the bare number 1.*order=2"):
-        agent.observe(state, mdp.actions["order"][agent.act(state)], state)
-    with pytest.warns(tp.TSMDPWarning, match=r"state is the bare number 2.*stock=3"):
-        agent.act(2)
-    assert agent.act(2) == 0
+@pytest.fixture(scope="module")
+def graded():
+    return tp.ParametricMDP(grades, start_state={"grade": 2}).on_grid(wear=[0.25, 0.5])
+
+
+@pytest.fixture(scope="module")
+def learner(graded):
+    return tp.TSMDP(graded, epochs=5)
+
+
+@pytest.fixture(scope="module")
+def run(graded, learner):
+    return tp.replay(learner, graded.at(wear=0.5), horizon=60)
+
+
+@pytest.fixture(scope="module")
+def fitted(graded, run):
+    return tp.fit(graded, run.counts())
+
+
+GRADE, CARE = {"grade": 4}, {"care": 1}
+BARE_NUMBERS = {
+    "start_state": lambda mdp, **_: tp.ParametricMDP(grades, start_state=4),
+    "policies": lambda mdp, **_: tp.ParametricMDP(grades, policies=[[1, 1, 2, 2, 2]]),
+    "terminal": lambda mdp, **_: mdp.with_criterion(tp.Episodes(terminal=[4])),
+    "states": lambda mdp, **_: mdp.counts([4], [CARE], [GRADE]),
+    "actions": lambda mdp, **_: mdp.counts([GRADE], np.array([1.0]), [GRADE]),
+    "next_states": lambda mdp, **_: mdp.counts([GRADE], [CARE], pd.Series([4], name="state")),
+    "policy": lambda fitted, **_: fitted.expected_loss([1, 1, 2, 2, 2]),
+    "policy with a 0": lambda fitted, **_: fitted.expected_loss([0, 1, 2, 2, 2]),
+    "computed policy": lambda fitted, **_: fitted.expected_loss(
+        np.full_like(fitted.likeliest_policy()[0], 2)
+    ),
+    "marginal_kl": lambda mdp, **_: tp.marginal_kl(mdp.at(wear=0.5), mdp.at(wear=0.25), [1] * 5),
+    "act": lambda agent, **_: agent.act(4),
+    "observed state": lambda agent, **_: agent.observe(np.int64(4), CARE, GRADE),
+    "observed action": lambda agent, **_: agent.observe(GRADE, 1, GRADE),
+    "observed next state": lambda agent, **_: agent.observe(GRADE, CARE, 4),
+}
+
+
+@pytest.mark.parametrize("entry", BARE_NUMBERS)
+def test_a_bare_number_that_could_be_a_value_or_an_index_is_refused(graded, learner, fitted, entry):
+    with pytest.raises(tp.TSMDPError, match=r"bare number \d, which could mean .* Write \{'(grade|care)': "):
+        BARE_NUMBERS[entry](mdp=graded, fitted=fitted, agent=tp.Agent(learner))
+
+
+def test_the_remedies_for_a_bare_number_lead_to_each_meaning(graded, fitted):
+    with pytest.raises(
+        tp.TSMDPError, match=r"Write \{'grade': 4\} for the first, or 'grade=5' for the second"
+    ):
+        graded.counts(4, CARE, GRADE)
+    with pytest.raises(tp.TSMDPError, match=r"no index. For state \(grade=5\), write \{'grade': 5\}"):
+        graded.counts(5, CARE, GRADE)
+    for state, index in [(GRADE, 3), ("grade=5", 4), (0, 0)]:
+        assert np.argwhere(graded.counts(state, 0, state).any(axis=-1)).tolist() == [[index, 0]]
+    # With the most care, the machine stays new, at a cost of 2.5.
+    for policy in ({"care": [3] * 5}, np.take(graded.action_names, [2] * 5)):
+        np.testing.assert_allclose(fitted.optimal_gains() - fitted.losses(policy), -2.5)
+
+
+def test_names_that_are_numbers_are_not_taken_for_indices():
+    with pytest.raises(
+        tp.TSMDPError, match="Write the name as text, '2' for the first, or '3' for the second"
+    ):
+        from_tables(state_names=[1, 2, 3], start_state=2)
+    assert from_tables(state_names=[1, 2, 3], start_state="2").start_state == 1
+    assert from_tables(state_names=[-1, 0, 1]).start_state == 0
+    assert from_tables(state_names=[0, 1, 2], start_state=2).start_state == 2
+
+    def model(J=None):
+        tp.dynamics(lambda: ({}, 0), states={"line": ["1", "2"]}, actions={"wait": 1}, obs=J)
+
+    with pytest.raises(tp.TSMDPError, match="whose values are text; write '1'"):
+        tp.ParametricMDP(model, start_state={"line": 1})
+
+
+def test_the_policies_that_the_library_returns_are_taken_back(graded, learner, fitted, run):
+    truth, agent = graded.at(wear=0.5), tp.Agent(learner)
+    best, last = tp.solve(truth).policy, run.epochs["policy"].isel(epoch=-1)
+    assert repr(best) == repr(np.array(best)) and (np.array(best) == 2).any()
+    for policy in (
+        *(best, list(best), best.tolist(), best.copy(), pickle.loads(pickle.dumps(best))),
+        *(graded.plan({"wear": 0.5}).policy, fitted.likeliest_policy()[0], fitted.recommend().policy),
+        *(agent.policy, last, tp.analyze(graded, truth).policies[0]),
+    ):
+        assert fitted.expected_loss(policy) == fitted.expected_loss({"care": np.array(policy) + 1})
+    assert fitted.expected_loss(last[::-1]) == fitted.expected_loss(last)
+    assert tp.marginal_kl(truth, truth, best) == 0
+    restricted = tp.ParametricMDP(grades, policies=[best, {"care": [2] * 5}], start_state=graded.start_state)
+    for again in (restricted, pickle.loads(pickle.dumps(restricted))):
+        assert (again.policies.tolist(), again.start_state) == ([best.tolist(), [1] * 5], 1)
+    assert tp.solve(restricted.at(wear=0.5)).gain == pytest.approx(tp.solve(truth).gain)
+
+
+def test_the_states_and_actions_that_the_library_returns_are_taken_back(graded, learner, fitted, run):
+    truth, agent, start = graded.at(wear=0.5), tp.Agent(learner), graded.start_state
+    agent.observe(start, tp.solve(truth).policy[4], graded.next_states[start, 2, 0])
+    agent.observe({"grade": 5}, agent.act({"grade": 5}), {"grade": 1})
+    assert np.argwhere(agent.counts.any(axis=-1)).tolist() == [[1, 2], [4, 2]]
+    env = MDPEnv(truth)
+    agent.observe(env.reset(seed=0)[0], CARE, env.step(0)[0])
+    run_agent(agent, env, steps=3, seed=0)
+
+    ending = graded.with_criterion(tp.Episodes(terminal=[GRADE]))
+    for again in (graded.with_criterion(ending.criterion), pickle.loads(pickle.dumps(ending))):
+        assert again.criterion.terminal == (3,)
+
+    steps = run.steps
+    for columns in ([steps] * 3, [steps["grade"], steps["care"], steps["next_grade"]]):
+        np.testing.assert_array_equal(graded.counts(*columns), run.counts())
+
+    rows = pd.DataFrame({"id": ["a", "b", "c"], "grade": [2, 2, 3], "care": 1, "next_grade": [2, 3, 3]})
+    current = tp.Log(rows, graded).current
+    assert current.tolist() == [1, 2, 2] and agent.act(current["b"]) == agent.policy[2]
+    assert graded.counts(current, [CARE] * 3, current).sum(axis=(1, 2)).tolist() == [0, 1, 2, 0, 0]
+    np.testing.assert_allclose(fitted.recommend(current.value_counts()).weights, [0, 1 / 3, 2 / 3, 0, 0])
+    with pytest.raises(tp.TSMDPError, match="could be the states' names or their indices"):
+        fitted.recommend(rows["grade"].rename("state").value_counts())
+
+
+def shuffled(table):
+    """With its dimensions in the opposite order, and each labelled one reversed."""
+    return table.isel({dim: slice(None, None, -1) for dim in table.indexes}).transpose()
+
+
+def labelled(table):
+    coords = {"state": STATES, "action": ACTIONS, "next_state": STATES}
+    return shuffled(xr.DataArray(table, dict(list(coords.items())[: np.ndim(table)])))
+
+
+def test_an_mdps_xarrays_follow_their_dimensions_and_coordinates():
+    probs = np.random.default_rng(0).dirichlet(np.ones(3), (3, 2))
+    allowed, starts, ends = np.array([[1, 0], [1, 1], [1, 1]], bool), [0.75, 0.25, 0], [False, False, True]
+    mdp = tp.MDP(
+        labelled(probs),
+        labelled(REWARDS),
+        reward_noise=labelled(REWARDS),
+        allowed=labelled(allowed),
+        start_probs=labelled(starts),
+        criterion=tp.Episodes(terminal=labelled(ends)),
+        state_names=STATES,
+        action_names=ACTIONS,
+    )
+    np.testing.assert_allclose(mdp.probs, probs * allowed[..., None])
+    assert mdp.rewards.tolist() == mdp.reward_noise.tolist() == (REWARDS * allowed).tolist()
+    assert (mdp.start_probs.tolist(), mdp.criterion.terminal) == (starts, (2,))
+    policies = xr.DataArray([["run", "mend", "mend"]], {"state": STATES}, ("policy", "state"))
+    assert from_tables(policies=shuffled(policies)).policies.tolist() == [[0, 1, 1]]
+
+
+@pytest.mark.parametrize(
+    "rewards",
+    [
+        xr.DataArray([[0, 2], [1, 3]], dims=("action", "state")),
+        xr.DataArray([[0, 1], [2, 3]]).T,
+        pd.DataFrame([[0, 2], [1, 3]]).rename_axis(index="action", columns="state"),
+    ],
+)
+def test_a_square_table_is_not_read_transposed(rewards):
+    assert tp.MDP(np.full((2, 2, 2), 0.5), rewards).rewards.tolist() == [[0, 1], [2, 3]]
+
+
+def test_counts_follow_their_dimensions_and_coordinates(graded, run, fitted):
+    counts, moves = run.runs["counts"].isel(seed=0), run.steps[["grade", "care", "next_grade"]]
+    exported = fitted.to_arviz()["observed_data"]["J"]
+    for table in (shuffled(counts), shuffled(exported), moves.value_counts().to_xarray().fillna(0)):
+        np.testing.assert_array_equal(tp.fit(graded, table).counts, run.counts())
+    for table, message in [
+        (counts.isel(slot=[1, 0]), "do not lead where the model's do"),
+        (run.runs["counts"], r"has the dimensions \('seed'"),
+        (counts.assign_coords(action=list("abc")), "include 'a', which is no action of this model"),
+        (moves.assign(grade=1, next_grade=5).value_counts().to_xarray(), "grade=5.*yet its count is"),
+    ]:
+        with pytest.raises(tp.TSMDPError, match=message):
+            tp.fit(graded, table)
+
+
+def test_reward_statistics_follow_their_dimensions_and_coordinates():
+    def bandit(J=None, R=None):
+        mean = 0.2 + 0.6 * numpyro.sample("good", dist.Bernoulli(0.5))
+        means = numpyro.deterministic("reward", jnp.stack([mean, 0.5])[None])
+        numpyro.sample("J", tp.Transitions(jnp.ones((1, 2, 1))), obs=J)
+        numpyro.sample("R", tp.Rewards(dist.Bernoulli(means)), obs=R)
+
+    mdp = tp.ParametricMDP(bandit, action_names=["new", "old"])
+    rewards = xr.DataArray(
+        [[[1, 0, 0], [1, 1, 1]]], {"action": ["old", "new"]}, ("state", "action", "statistic")
+    )
+    posterior = tp.fit(mdp, np.ones((1, 2, 1)), rewards=rewards)
+    assert posterior.summary()["mean"]["good"] == pytest.approx(0.8)
+
+
+def test_weights_and_policies_follow_a_dimension_for_each_variable(mdp, posterior):
+    weights = xr.DataArray([[0, 3], [1, 0]], {"town": ["east", "west"], "size": [1, 2]})
+    assert posterior.optimal_gains(weights=weights).mean() == pytest.approx(0.75 * 10 + 0.25 * -0.5)
+    staff = xr.DataArray([[1, 3], [1, 1]], weights.coords, name="staff")
+    chances = (staff == xr.DataArray([3, 2, 1], {"staff": [3, 2, 1]})).astype(float)
+    for policy in (staff, chances):
+        assert posterior.expected_loss(policy, weights) == pytest.approx(0.75)
+
+
+def test_a_truths_stored_tables_are_taken_back():
+    def model(J=None):
+        numpyro.deterministic("reward", REWARDS)
+        numpyro.sample("J", tp.Transitions(jnp.full((3, 2, 3), 1 / 3)), obs=J)
+
+    learner = tp.PSRL(tp.ParametricMDP(model, action_names=ACTIONS))
+    runs = tp.simulate(learner, from_tables(), horizon=2, seeds=1)
+    probs, rewards, successors = (runs[f"truth_{name}"] for name in ("probs", "rewards", "next_states"))
+    again = tp.MDP(probs, shuffled(rewards), next_states=shuffled(successors))
+    assert again.rewards.tolist() == REWARDS.tolist()
+    with pytest.raises(tp.TSMDPError, match="the truth has action 0 .'mend'. where action 0 .'run'. is"):
+        tp.simulate(learner, from_tables(action_names=ACTIONS[::-1]), horizon=2, seeds=1)
+
+
+def test_a_sites_labels_must_agree_with_its_order():
+    mdp, down = models.two_state(), [0.2, 0.5]
+    for up in (
+        pd.Series([0.7, 0.4]),
+        pd.Series([0.7, 0.4], ["up[0]", "up[1]"]),
+        xr.DataArray([0.7, 0.4], {"up_dim_0": [0, 1]}),
+    ):
+        assert mdp.at(up=up, down=down).parameters["up"].tolist() == [0.7, 0.4]
+        with pytest.raises(tp.TSMDPError, match="the value of 'up' has the labels"):
+            mdp.at(up=up[::-1], down=down)
+    points = pd.DataFrame([[0.7, 0.4], [0.3, 0.2]], ["one", "other"])
+    assert mdp.on_grid(up=points, down=[down]).is_finite
+    for grid in (points[[1, 0]], [points.iloc[0][::-1]], xr.DataArray(points.T, dims=("up_dim_0", "point"))):
+        with pytest.raises(tp.TSMDPError, match="the value of 'up' has the"):
+            mdp.on_grid(up=grid, down=[down])
+
+
+def test_a_site_may_be_labelled_by_a_variable_in_the_models_order(fleet):
+    others = {"usual": -1.5, "spread": 0.6, "mend": 0.7}
+    log_odds = pd.Series({"north": -2.2, "south": -1.4, "west": -0.4})
+    assert fleet.at(log_odds=log_odds, **others).parameters["log_odds"].tolist() == [-2.2, -1.4, -0.4]
+    with pytest.raises(tp.TSMDPError, match="cannot be matched"):
+        fleet.at(log_odds=log_odds.sort_values(ascending=False), **others)
 
 
 def test_times_and_told_rewards_follow_their_labels(centre, grid_queue):
@@ -136,17 +375,35 @@ def test_times_and_told_rewards_follow_their_labels(centre, grid_queue):
     times[-1, -1] = 2.5
     found, expected = (tp.Agent(tp.PSRL(centre), counts=nothing, times=one).times for one in (last, times))
     assert (found == expected).all()
+    assert (tp.Agent(tp.PSRL(centre), counts=nothing, times=xr.DataArray(last).T).times == expected).all()
     rewards = grid_queue.at(theta=0.4).rewards
     table = pd.DataFrame(rewards, columns=grid_queue.action_names).iloc[:, ::-1]
     assert np.array_equal(tp.PSRL(grid_queue, rewards=table).rewards, rewards)
 
 
-def test_labels_that_say_nothing_leave_the_order_alone():
-    assert from_tables(pd.DataFrame(REWARDS, [1, 2, 3])).rewards.tolist() == REWARDS.tolist()
-    assert from_tables(alphabetical(REWARDS), state_names=None, action_names=None).rewards[0, 0] == 5
-    for labels in ([2, 0, 1], ["New", "Worn", "Broken"]):
-        with pytest.warns(tp.TSMDPWarning, match="labels of rewards do not say which state is which"):
-            assert from_tables(pd.DataFrame(REWARDS, labels)).rewards.tolist() == REWARDS.tolist()
+@pytest.mark.parametrize(
+    ("rewards", "options", "message"),
+    [
+        (pd.DataFrame(REWARDS, [1, 2, 3]), {}, "include 3, which is no state"),
+        (
+            pd.DataFrame(REWARDS, ["New", "Worn", "Broken"]),
+            {},
+            "include 'New'.*which are 'new', 'worn', 'broken'",
+        ),
+        (pd.DataFrame(REWARDS, [2, 0, 1]), {}, r"could be row numbers.*rename_axis\('state'\)"),
+        (alphabetical(REWARDS), {"state_names": None}, "give the model state_names="),
+        (xr.DataArray(REWARDS, dims=("s", "a")), {}, r"needs \('state', 'action'\) in any order"),
+        (list(map(pd.Series, [{"go": 0, "stay": 1}] * 3)), {}, "include 'go', which is no action"),
+    ],
+)
+def test_labels_that_are_not_the_models_are_refused(rewards, options, message):
+    with pytest.raises(tp.TSMDPError, match=message):
+        from_tables(rewards, **options)
+
+
+def test_labels_that_count_from_zero_are_indices():
+    for table in (pd.DataFrame(REWARDS), pd.DataFrame(REWARDS, columns=["0", "1"]), xr.DataArray(REWARDS)):
+        assert from_tables(table).rewards.tolist() == REWARDS.tolist()
 
 
 def test_labels_that_are_missing_repeated_or_ambiguous_are_refused():

@@ -1,3 +1,5 @@
+import types
+
 import gymnasium
 import jax.numpy as jnp
 import numpy as np
@@ -5,11 +7,12 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from examples import machine
+from gymnasium.envs.toy_text import FrozenLakeEnv
 from gymnasium.utils.env_checker import check_env
 from statistics_checks import assert_mean
 
 import tsmdp_ppl as tp
-from tsmdp_ppl.gym import MDPEnv, run_agent
+from tsmdp_ppl.gym import MDPEnv, from_env, run_agent
 
 
 @pytest.mark.parametrize("allowed", [None, [[1, 0], [1, 1]]])
@@ -88,12 +91,68 @@ def test_a_numpy_seed_is_a_seed(grid_queue):
     np.testing.assert_array_equal(first, second)
 
 
-def test_an_environment_that_pays_otherwise_than_the_model_brings_a_warning(grid_queue):
+def test_an_environment_that_pays_otherwise_than_the_model_is_refused(grid_queue):
     truth = grid_queue.at(theta=0.4)
     noisy, dearer = (
         MDPEnv(tp.MDP(truth.probs, truth.rewards - cost, next_states=truth.next_states, reward_noise=1.0))
         for cost in (0, 2)
     )
     run_agent(tp.Agent(tp.TSMDP(grid_queue)), noisy, steps=300, seed=0)
-    with pytest.warns(tp.TSMDPWarning, match="the environment paid"):
+    with pytest.raises(tp.TSMDPError, match="the environment paid"):
         run_agent(tp.Agent(tp.TSMDP(grid_queue)), dearer, steps=300, seed=0)
+    assert (
+        len(run_agent(tp.Agent(tp.TSMDP(grid_queue)), dearer, steps=300, seed=0, check_rewards=False)) == 300
+    )
+
+
+class Toll(gymnasium.Wrapper):
+    def step(self, action):
+        state, reward, *rest = super().step(action)
+        return state, reward - 0.1, *rest
+
+
+class TollLake(FrozenLakeEnv):
+    def step(self, action):
+        state, reward, *rest = super().step(action)
+        return state, reward - 0.1, *rest
+
+
+class HeadStart(gymnasium.wrappers.OrderEnforcing):
+    def reset(self, **options):
+        super().reset(**options)
+        return self.step(1)[0], {}
+
+
+def patched_lake():
+    lake = FrozenLakeEnv()
+    lake.step = Toll(FrozenLakeEnv()).step
+    return lake
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: gymnasium.wrappers.TimeLimit(Toll(FrozenLakeEnv()), 100),
+        lambda: gymnasium.wrappers.NormalizeReward(FrozenLakeEnv()),
+        lambda: HeadStart(FrozenLakeEnv()),
+        TollLake,
+        patched_lake,
+    ],
+)
+def test_an_environment_that_may_not_follow_its_table_is_refused(make):
+    with pytest.raises(tp.TSMDPError, match=r"the table P .* not show what .* (step|reset)"):
+        from_env(make())
+
+
+def test_a_change_to_the_table_is_read_through_harmless_wrappers():
+    class Lake(FrozenLakeEnv):
+        def __init__(self):
+            super().__init__(is_slippery=False)
+            for row in self.P.values():
+                row.update({move: [(p, to, paid - 0.1, end)] for move, [(p, to, paid, end)] in row.items()})
+
+    lake = Lake()
+    wrapped = gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.Wrapper(lake))
+    for env in (wrapped, types.SimpleNamespace(P=lake.P, initial_state_distrib=lake.initial_state_distrib)):
+        # The goal is six steps away.
+        assert tp.solve(from_env(env)).value == pytest.approx(0.4)

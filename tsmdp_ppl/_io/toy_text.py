@@ -20,7 +20,7 @@ def tables_of(env: Any) -> tuple[dict[str, Any], np.ndarray]:
         )
     if getattr(env, "fickle_passenger", False):
         raise TSMDPError("the table P does not show what a fickle passenger does")
-    states, actions = int(env.observation_space.n), int(env.action_space.n)
+    states, actions = len(env.P), len(env.P[0])
     rows = [env.P[state][action] for state in range(states) for action in range(actions)]
     table = np.zeros((len(rows), max(map(len, rows)), 4))
     for at, outcomes in enumerate(rows):

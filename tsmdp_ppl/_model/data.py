@@ -5,14 +5,18 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
+import xarray as xr
 from jax import Array
 from numpy.typing import ArrayLike
 
+from tsmdp_ppl._model.alignment import aligned, dims_of, require_same_rows
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.holding import checked_times
+from tsmdp_ppl._model.layout import kernel_axes
 from tsmdp_ppl._model.rewards import checked_statistics
 from tsmdp_ppl._model.support import conceivable, possible, possible_slots, why_impossible
-from tsmdp_ppl._util.checks import first, float_array
+from tsmdp_ppl._util.checks import first, float_array, require_memory
 from tsmdp_ppl._util.errors import TSMDPError
 
 
@@ -70,6 +74,11 @@ def checked_history(family: Family, counts: Any, rewards: Any, times: Any) -> Hi
 def tally(family: Family, states: ArrayLike, actions: ArrayLike, next_states: ArrayLike) -> np.ndarray:
     """The counts J of these transitions, which are three equally long lists of indices or names."""
     layout = family.layout
+    require_same_rows("states, actions and next_states", [states, actions, next_states])
+    if isinstance(next_states, pd.DataFrame):
+        # In a table of transitions, such as a replay's steps, the plain titles are those of the state before.
+        titles = [title for title in layout.states.titles if f"next_{title}" in next_states]
+        next_states = next_states.assign(**{title: next_states[f"next_{title}"] for title in titles})
     columns = [
         np.atleast_1d(layout.states.indices("states", states)),
         np.atleast_1d(layout.actions.indices("actions", actions)),
@@ -88,13 +97,47 @@ def tally(family: Family, states: ArrayLike, actions: ArrayLike, next_states: Ar
     return table
 
 
+def _counts_in_order(family: Family, counts: Any) -> Any:
+    """Return labelled counts as the model lays them out. Their last axis may be the next state, or the slot."""
+    if not isinstance(counts, xr.DataArray):
+        return counts
+    layout, (states, actions, slots) = family.layout, family.layout.shape
+    axes = kernel_axes(layout.states, layout.actions, None)
+    if layout.dense:
+        return aligned("the counts", counts, axes, 0)
+    if dims_of(axes[2], counts.dims):
+        require_memory(3 * states * actions * states, "counts by next state", "build them with mdp.counts")
+        dense = float_array("the counts", aligned("the counts", counts, axes, 0))
+        if dense.shape != (states, actions, states):
+            raise TSMDPError(
+                f"counts by next state must have labels, or the shape {(states, actions, states)}"
+            )
+        moves = np.nonzero(dense)
+        if ((slot := layout.slots(*moves)) < 0).any():
+            at = tuple(int(part[slot.argmin()]) for part in moves)
+            raise TSMDPError(f"{why_impossible(family, *at)}, yet its count is {dense[at]:g}")
+        table = np.zeros(layout.shape)
+        table[*moves[:2], slot] = dense[moves]
+        return table
+    found = aligned("the counts", counts, kernel_axes(layout.states, layout.actions, slots), 0)
+    # The library's own tables say where each slot leads.
+    if "next_state" in found.coords and found.shape == layout.shape:
+        successors = found["next_state"].broadcast_like(found).to_numpy()
+        if (successors != layout.next_states)[found.to_numpy() != 0].any():
+            raise TSMDPError(
+                "the slots of the counts do not lead where the model's do, going by their coordinate 'next_state'; "
+                "leave the slots in their order, and use the model for which they were counted"
+            )
+    return found
+
+
 def _checked_counts(family: Family, counts: Any) -> np.ndarray:
     """A user's J, with each successor's count in its first slot."""
     if isinstance(counts, str | os.PathLike) or hasattr(counts, "columns"):
         raise TSMDPError(
             "the counts must be an array; tp.read_log(log, mdp) makes one from a file or a table"
         )
-    table = float_array("the counts", counts)
+    table = float_array("the counts", _counts_in_order(family, counts))
     if table.shape != family.layout.shape:
         raise TSMDPError(
             f"the counts must have the shape of the kernel, {family.layout.shape}, not {table.shape}; "

@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 
+from tsmdp_ppl._model.alignment import aligned
 from tsmdp_ppl._model.criteria import Discounted, Episodes
 from tsmdp_ppl._model.layout import ROW_TOLERANCE, Layout
 from tsmdp_ppl._model.steps.calling import UsersFunction, scalar
@@ -41,7 +41,7 @@ def with_ends(layout: Layout, criterion: Any, start_probs: Any) -> Layout:
             "use a shorter length, or a discount",
         )
         if criterion.terminal is not None:
-            states = tuple(_terminal_states(layout, criterion.terminal).tolist())
+            states = tuple(layout.states.marked(_terminal_states(layout, criterion.terminal)).tolist())
             if not (states or criterion.length):
                 raise TSMDPError("terminal= holds no state, so an episode could never end")
             criterion = dataclasses.replace(criterion, terminal=states or None)
@@ -52,7 +52,7 @@ def with_ends(layout: Layout, criterion: Any, start_probs: Any) -> Layout:
 
 
 def _with_start(layout: Layout, start_probs: Any) -> Layout:
-    probs = float_array("start_probs", layout.states.in_order("start_probs", start_probs, 0))
+    probs = float_array("start_probs", aligned("start_probs", start_probs, [layout.states], 0))
     if probs.shape != layout.shape[:1]:
         raise TSMDPError(f"start_probs must have shape [S] = {layout.shape[:1]}, not {probs.shape}")
     if not ((probs >= 0).all() and abs(probs.sum() - 1) <= ROW_TOLERANCE):
@@ -82,8 +82,8 @@ def _terminal_states(layout: Layout, terminal: Any) -> np.ndarray:
             misreads(over_states, is_terminal).refuse("terminal", layout.state_label)
         return np.flatnonzero(over_states(is_terminal))
     terminal = list(terminal) if isinstance(terminal, set | frozenset) else terminal
-    if isinstance(terminal, pd.Series) and terminal.dtype.kind == "b":
-        terminal = layout.states.in_order("terminal", terminal)
+    if hasattr(terminal, "dtype") and terminal.dtype.kind == "b":
+        terminal = aligned("terminal", terminal, [layout.states])
     items = np.array([] if isinstance(terminal, Mapping) else terminal, dtype=object)
     if items.size and all(isinstance(item, bool | np.bool_) for item in items.flat):
         if items.shape != (size,):

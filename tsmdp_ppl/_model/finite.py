@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
+from tsmdp_ppl._model.alignment import require_site_order
 from tsmdp_ppl._model.layout import Layout
 from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._model.probe import probe
@@ -27,8 +28,9 @@ class FiniteSet(NamedTuple):
     assured: np.ndarray  # [S, A, K] has positive probability at every value
 
 
-def site_value(site: Site, value: Any) -> np.ndarray:
+def site_value(site: Site, value: Any, layout: Layout) -> np.ndarray:
     """A user's value for a site, or several, in the site's dtype."""
+    require_site_order(site.name, value, len(site.shape), [layout.states, layout.actions])
     array = float_array(f"the value of {site.name!r}", value)
     if not np.isfinite(array).all():
         raise TSMDPError(f"the value of {site.name!r} must be finite, not {array[~np.isfinite(array)][0]}")
@@ -43,8 +45,8 @@ def outside_support(site: Site, value: np.ndarray) -> TSMDPError:
     )
 
 
-def grid_axis(site: Site, grid: Any) -> Axis:
-    points = site_value(site, grid)
+def grid_axis(site: Site, grid: Any, layout: Layout) -> Axis:
+    points = site_value(site, grid, layout)
     if points.ndim == 0 and not site.shape:
         points = points[None]
     if not points.size or points.ndim == 0 or points.shape[1:] not in ((), site.shape):

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import csgraph, csr_array
 
+from tsmdp_ppl._model.alignment import aligned
 from tsmdp_ppl._model.criteria import Criterion, Episodes
-from tsmdp_ppl._model.labels import Labels, in_order, is_bare
+from tsmdp_ppl._model.labels import Labels
+from tsmdp_ppl._model.policy_tables import action_indices
 from tsmdp_ppl._model.variables import Variables
-from tsmdp_ppl._util.checks import first, float_array, index_array, read_only, require_memory, whole_number
-from tsmdp_ppl._util.errors import TSMDPError, warn
+from tsmdp_ppl._util.checks import first, float_array, index_array, read_only, require_memory
+from tsmdp_ppl._util.errors import TSMDPError
 
 # Wide enough for constants that were rounded to float32 before they reached us.
 ROW_TOLERANCE = 1e-6
@@ -124,11 +125,11 @@ class Layout:
         state, action, slot = first(slots)
         return state, action, int(self.next_states[state, action, slot])
 
-    @property
+    @functools.cached_property
     def states(self) -> Labels:
         return Labels("state", self.shape[0], self.state_names, self.state_variables)
 
-    @property
+    @functools.cached_property
     def actions(self) -> Labels:
         return Labels("action", self.shape[1], self.action_names, self.action_variables)
 
@@ -172,15 +173,21 @@ class Layout:
         return "\n".join(lines if more <= 1 else [*lines[:39], f"... and {more} more lines"])
 
     def in_order(self, name: str, table: Any, fill: Any = None) -> Any:
-        """A user's table `[S, A]`, with its rows and columns in order if pandas labels them."""
-        return in_order(self.states, self.actions, name, table, fill)
+        """Return a user's table `[S, A]`, with its rows and columns in order if pandas or xarray labels them."""
+        return aligned(name, table, [self.states, self.actions], fill)
+
+    def require_order_of(self, other: "Layout", what: str) -> None:
+        """Refuse a second MDP, called `what`, that has the same states or actions in another order."""
+        self.states.require_order_of(other.states, what)
+        self.actions.require_order_of(other.actions, what)
 
     def checked_policies(self, name: str, value: Any, ndim: int) -> np.ndarray:
         """One policy [S] (`ndim` 1) or several [C, S] (`ndim` 2), all of whose actions are allowed.
 
         Where episodes have a length, one policy is [length, S].
         """
-        policies = self._actions_by_state(name, value) if ndim == 1 else self.actions.indices(name, value)
+        stages = Labels("stage", self.length) if self.length else None
+        policies = action_indices(name, value, self.states, self.actions, stages if ndim == 1 else "policy")
         states = self.shape[0]
         staged = ndim == 1 and self.length and policies.shape in ((states,), self.policy_shape)
         if staged:
@@ -193,18 +200,7 @@ class Layout:
             at = first(masked)
             row = self.row_label(at[-1], policies[at])
             raise TSMDPError(f"{name}{list(at[:-1]) or ''} takes an action that is not allowed: {row}")
-        return read_only(policies)
-
-    def _actions_by_state(self, name: str, policy: Any) -> np.ndarray:
-        """A policy may be a table like that of `to_frame`, with its rows in any order."""
-        if self.actions.are_columns_of(policy) and self.states.are_columns_of(policy):
-            if self.length and "stage" in set(policy.columns) - {*self.states.titles, *self.actions.titles}:
-                stages = [policy[policy["stage"] == stage] for stage in range(self.length)]
-                return np.stack([self._actions_by_state(name, one.drop(columns="stage")) for one in stages])
-            policy = policy.set_index(self.states.titles)
-        elif isinstance(policy, pd.DataFrame) and not self.actions.are_columns_of(policy):
-            return self.actions.indices(name, policy)
-        return self.actions.indices(name, self.states.in_order(name, policy))
+        return self.actions.marked(read_only(policies))
 
     def check_numbers(self, probs: np.ndarray, rewards: np.ndarray, where: str = "") -> None:
         """Every allowed row is a distribution with a finite reward. Masked rows may hold anything."""
@@ -217,6 +213,12 @@ class Layout:
             at = first(bad)
             remedy = _MASK_IT if rewards[at] == -np.inf else ""
             raise TSMDPError(f"the reward of {self.row_label(*at)} is {rewards[at]}{where}{remedy}")
+
+
+def kernel_axes(states: Labels, actions: Labels, slots: int | None) -> list[Labels]:
+    """Return the axes of a kernel with this many slots in a row, or of a dense one."""
+    last = dataclasses.replace(states, kind="next_state") if slots is None else Labels("slot", slots)
+    return [states, actions, last]
 
 
 def first_slots(next_states: np.ndarray) -> np.ndarray:
@@ -293,8 +295,8 @@ def make_layout(
         allowed=rows.allowed if rows else np.ones((states, actions), dtype=bool),
         start_state=0,
         policies=None,
-        state_names=rows.states.labels() if rows else _checked_names("state_names", state_names, states),
-        action_names=rows.actions.labels() if rows else _checked_names("action_names", action_names, actions),
+        state_names=rows.states.labels() if rows else checked_names("state_names", state_names, states),
+        action_names=rows.actions.labels() if rows else checked_names("action_names", action_names, actions),
         state_variables=rows and rows.states,
         action_variables=rows and rows.actions,
         timed=timed,
@@ -303,13 +305,11 @@ def make_layout(
     layout = dataclasses.replace(layout, allowed=read_only(mask & layout.allowed))
     if (stuck := ~layout.allowed.any(axis=1)).any():
         raise TSMDPError(f"every action is masked in {layout.state_label(*first(stuck))}; allow at least one")
-    if isinstance(start_state, str) or hasattr(start_state, "keys"):
-        start_state = layout.states.indices("start_state", start_state)
-    elif is_bare(start_state) and start_state and start_state in layout.states.mistakable():
-        warn(layout.states.doubt("start_state", int(start_state)))
+    if isinstance(start_state, bool):
+        raise TSMDPError(f"start_state must be a whole number, a name or a dict, not {start_state}")
     return dataclasses.replace(
         layout,
-        start_state=whole_number("start_state", start_state, high=states - 1),
+        start_state=layout.states.index("start_state", start_state),
         policies=None if policies is None else layout.checked_policies("policies", policies, ndim=2),
     )
 
@@ -323,7 +323,7 @@ def checked_mask(allowed: Any, shape: tuple[int, int]) -> np.ndarray:
     return index_array("allowed", mask, 2).astype(bool)
 
 
-def _checked_names(what: str, names: Sequence[str] | None, size: int) -> tuple[str, ...] | None:
+def checked_names(what: str, names: Sequence[str] | None, size: int) -> tuple[str, ...] | None:
     if names is None:
         return None
     if isinstance(names, str) or not hasattr(names, "__len__") or len(names) != size:

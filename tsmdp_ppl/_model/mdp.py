@@ -5,11 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from numpy.typing import ArrayLike
 
+from tsmdp_ppl._model.alignment import aligned
 from tsmdp_ppl._model.criteria import Criterion
 from tsmdp_ppl._model.ends import with_ends
-from tsmdp_ppl._model.layout import Layout, make_layout, require_kernel_memory
+from tsmdp_ppl._model.indices import FIRST
+from tsmdp_ppl._model.labels import Labels
+from tsmdp_ppl._model.layout import Layout, checked_names, kernel_axes, make_layout, require_kernel_memory
 from tsmdp_ppl._model.sparse import in_slots
 from tsmdp_ppl._util.checks import float_array, read_only
 from tsmdp_ppl._util.errors import TSMDPError
@@ -33,7 +37,7 @@ class HasLayout:
     @property
     def next_states(self) -> np.ndarray:
         """[S, A, K]: the successor that each slot names. For a dense kernel, slot k names state k."""
-        return self._layout.next_states
+        return self._layout.states.marked(self._layout.next_states)
 
     @property
     def allowed(self) -> np.ndarray:
@@ -43,7 +47,7 @@ class HasLayout:
     @property
     def start_state(self) -> int:
         """Where the process starts. If `start_probs` gives several states a chance, it is the likeliest."""
-        return self._layout.start_state
+        return self._layout.states.marked(self._layout.start_state)
 
     @property
     def start_probs(self) -> np.ndarray:
@@ -107,7 +111,7 @@ class MDP(HasLayout):
         allowed: `[S, A]`, false where an action may not be taken. Masked rows are ignored.
         start_state: where a run starts, and where `solve` measures the gain.
         policies: `[C, S]`, the only policies that `solve` may choose from.
-        state_names, action_names: used in messages and outputs.
+        state_names, action_names: used in messages and outputs, and to match the labels of pandas and xarray tables.
         criterion: `Discounted` or `Episodes`. The default is the long-run average reward.
         start_probs: `[S]`, the chance of starting in each state, in the place of `start_state`.
     """
@@ -120,7 +124,7 @@ class MDP(HasLayout):
         next_states: ArrayLike | None = None,
         reward_noise: ArrayLike | str | None = None,
         allowed: ArrayLike | None = None,
-        start_state: int | str = 0,
+        start_state: int | str = FIRST,
         policies: ArrayLike | None = None,
         state_names: Sequence[str] | None = None,
         action_names: Sequence[str] | None = None,
@@ -131,7 +135,10 @@ class MDP(HasLayout):
         if isinstance(probs, Kernel):
             layout, probs, parameters, rates = probs
         else:
-            probs, next_states = in_slots(probs, next_states)
+            labels = probs.indexes.get("action") if isinstance(probs, xr.DataArray) else None
+            if action_names is None and labels is not None and labels.inferred_type == "string":
+                action_names = labels.tolist()
+            probs, next_states = in_slots(*_kernel_in_order(probs, next_states, state_names, action_names))
             require_kernel_memory(getattr(probs, "shape", ()))
             probs = float_array("probs", probs)
             layout = make_layout(
@@ -190,6 +197,21 @@ class MDP(HasLayout):
         at = f", at {describe(self._parameters)}" if self._parameters else ""
         under = f"; {self.criterion}" if self.criterion else ""
         return f"MDP({self.num_states} states, {self.num_actions} actions{at}{under})"
+
+
+def _kernel_in_order(probs: Any, next_states: Any, state_names: Any, action_names: Any) -> list[Any]:
+    """Return `probs` and `next_states`, in the order of the names if they are labelled."""
+    tables = {"probs": probs, "next_states": next_states}
+    for name, table in tables.items():
+        if isinstance(table, xr.DataArray) and table.ndim == 3:
+            size, count = (
+                table.sizes.get(dim, table.shape[at]) for at, dim in enumerate(["state", "action"])
+            )
+            states = Labels("state", size, checked_names("state_names", state_names, size))
+            actions = Labels("action", count, checked_names("action_names", action_names, count))
+            slots = None if next_states is None else table.size // max(size * count, 1)
+            tables[name] = aligned(name, table, kernel_axes(states, actions, slots))
+    return list(tables.values())
 
 
 def _checked_noise(layout: Layout, rewards: np.ndarray, noise: Any) -> np.ndarray | str:

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
 
+from tsmdp_ppl._model.alignment import STATISTICS, aligned
 from tsmdp_ppl._model.layout import Layout
 from tsmdp_ppl._util.checks import first, float_array
 from tsmdp_ppl._util.errors import TSMDPError
@@ -79,7 +80,9 @@ def checked_statistics(layout: Layout, law: str | None, statistics: Any) -> np.n
         raise TSMDPError(
             f"this model learns from rewards, so give rewards= too: shape {shape}, zero for none"
         )
-    table = float_array("rewards", statistics)
+    table = float_array(
+        "rewards", aligned("rewards", statistics, [layout.states, layout.actions, STATISTICS], 0)
+    )
     if table.shape != shape:
         raise TSMDPError(
             f"rewards must have shape {shape}, with a count, sum and sum of squares, not {table.shape}"

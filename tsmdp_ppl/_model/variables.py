@@ -57,6 +57,11 @@ class Variable:
         """The levels of a user's values. A string's index is taken too, since a step is given that."""
         items = np.array(values, dtype=object)
         index_of = {level: place for place, level in enumerate(self.levels)} if self.is_text else {}
+        for item in items.flat if index_of else ():
+            if _is_number(item) and index_of.get(f"{float(item):g}") not in (None, item):
+                raise TSMDPError(
+                    f"{what} has the number {item} for {self.name}, whose values are text; write '{float(item):g}'"
+                )
         numbers = [item if _is_number(item) else index_of.get(str(item), np.nan) for item in items.flat]
         found = self.places(np.array(numbers, dtype=float).reshape(items.shape))
         if (found < 0).any():
