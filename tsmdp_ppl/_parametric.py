@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tsmdp_ppl._model.alignment import require_site_order
 from tsmdp_ppl._model.criteria import Criterion
 from tsmdp_ppl._model.data import tally
 from tsmdp_ppl._model.family import Family, make_family
@@ -107,6 +108,9 @@ class ParametricMDP(HasLayout):
             values: by site, as `Sampler.draw` gives them.
             guess: a policy, such as that for the last draw. It saves time, and does not change the gain.
         """
+        # Beside a traced value, a labelled one goes straight to JAX, which reads it by position.
+        for site in self._family.program.sites if isinstance(values, Mapping) else ():
+            require_site_order(site.name, values.get(site.name), len(site.shape), self._layout.axes)
         return plan_at(self._family, values, guess)
 
     def counts(self, states: ArrayLike, actions: ArrayLike, next_states: ArrayLike) -> np.ndarray:

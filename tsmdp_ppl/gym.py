@@ -33,7 +33,7 @@ _FAITHFUL = (
     *(wrappers.HumanRendering, wrappers.RecordVideo, wrappers.RenderCollection),
     *(wrappers.RecordEpisodeStatistics, wrappers.TimeLimit),
 )
-_FEWEST_REWARDS = 30  # fewer do not show how widely they scatter
+_UNSEEN = 14  # a prize that is expected this often is missed by one run in a million
 
 
 class MDPEnv(gymnasium.Env):
@@ -200,17 +200,18 @@ def run_agent(
                     "criterion=tp.Episodes(...)"
                 ) from None
         state = following
-    if check_rewards and not learns and (known := fixed_rewards(family_of(mdp))) is not None:
+    if check_rewards and steps and not learns and (known := fixed_rewards(family_of(mdp))) is not None:
         _require_models_rewards(rewards, known.ravel()[rows], np.abs(known).max())
     return rewards
 
 
 def _require_models_rewards(paid: np.ndarray, expected: np.ndarray, scale: float) -> None:
-    """Refuse rewards whose mean is further from the model's than their scatter can explain."""
-    if len(paid) < _FEWEST_REWARDS:
-        return
+    """Refuse rewards whose mean is further from the model's than their scatter, or a rare prize, can explain."""
     excess = paid - expected
-    if abs(excess.mean()) > 5 * np.abs(excess - excess.mean()).max() / np.sqrt(len(paid)) + 1e-6 * scale:
+    scatter = 5 * np.abs(excess - excess.mean()).max() / np.sqrt(len(paid))
+    # A prize that has not come yet leaves no scatter. Gymnasium's are usually 1.
+    unseen = _UNSEEN * max(1.0, np.abs(expected).max()) / len(paid)
+    if abs(excess.mean()) > scatter + unseen + 1e-6 * scale:
         raise TSMDPError(
             f"the environment paid {paid.mean():.4g} a step where the model expects {expected.mean():.4g}, and the "
             'agent plans for the model\'s. Correct the model, let it learn the rewards with a site "R", or pass '

@@ -1,7 +1,9 @@
 """A table means what its labels say, whatever its order, and a number that could mean two things is refused."""
 
+import json
 import pickle
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -183,6 +185,13 @@ def test_the_remedies_for_a_bare_number_lead_to_each_meaning(graded, fitted):
         np.testing.assert_allclose(fitted.optimal_gains() - fitted.losses(policy), -2.5)
 
 
+def test_a_tuple_of_values_is_not_taken_for_several_terminal_states(mdp):
+    with pytest.raises(tp.TSMDPError, match="could be the values of size, town, or indices"):
+        mdp.with_criterion(tp.Episodes(3, terminal=[(2, 1)]))
+    for terminal in ([{"size": 2, "town": "east"}], mdp.states[3:], np.argwhere(np.arange(4) == 3)):
+        assert mdp.with_criterion(tp.Episodes(3, terminal)).criterion.terminal == (3,)
+
+
 def test_names_that_are_numbers_are_not_taken_for_indices():
     with pytest.raises(
         tp.TSMDPError, match="Write the name as text, '2' for the first, or '3' for the second"
@@ -241,6 +250,27 @@ def test_the_states_and_actions_that_the_library_returns_are_taken_back(graded, 
     np.testing.assert_allclose(fitted.recommend(current.value_counts()).weights, [0, 1 / 3, 2 / 3, 0, 0])
     with pytest.raises(tp.TSMDPError, match="could be the states' names or their indices"):
         fitted.recommend(rows["grade"].rename("state").value_counts())
+
+
+def test_returned_indices_serve_as_ordinary_numbers(graded):
+    best, start = tp.solve(graded.at(wear=0.5)).policy, graded.start_state
+    assert jax.jit(lambda policy, state: policy[state])(best, start) == best[start] == np.array(best)[1]
+    assert json.loads(json.dumps([start, best.tolist()])) == [1, np.array(best).tolist()]
+    assert graded.actions["care"][best].tolist() == (best + 1).tolist()
+    assert graded.actions.iloc[best[4]]["care"] == 3
+
+
+def test_a_run_with_a_start_and_a_policy_class_is_stored_and_taken_back(tmp_path):
+    policies = [{"care": [1, 1, 3, 3, 3]}, {"care": [2, 3, 3, 3, 3]}]
+    mdp = tp.ParametricMDP(grades, start_state={"grade": 2}, policies=policies)
+    truth = mdp.at(wear=0.5)
+    options = {"start_state": mdp.start_state, "next_states": truth.next_states}
+    tables = tp.MDP(truth.probs, truth.rewards, policies=truth.policies, **options)
+    tp.simulate(tp.PolicyUCB(mdp), tables, horizon=5, seeds=1).to_netcdf(tmp_path / "runs.nc")
+    stored = xr.load_dataset(tmp_path / "runs.nc")
+    assert json.loads(stored.attrs["model_options"])["start_state"] == 1
+    again = tp.ParametricMDP(grades, policies=stored["truth_policies"])
+    assert again.policies.tolist() == [[0, 0, 2, 2, 2], [1, 2, 2, 2, 2]]
 
 
 def shuffled(table):
@@ -329,7 +359,7 @@ def test_a_truths_stored_tables_are_taken_back():
         numpyro.deterministic("reward", REWARDS)
         numpyro.sample("J", tp.Transitions(jnp.full((3, 2, 3), 1 / 3)), obs=J)
 
-    learner = tp.PSRL(tp.ParametricMDP(model, action_names=ACTIONS))
+    learner = tp.PSRL(tp.ParametricMDP(model, state_names=STATES, action_names=ACTIONS))
     runs = tp.simulate(learner, from_tables(), horizon=2, seeds=1)
     probs, rewards, successors = (runs[f"truth_{name}"] for name in ("probs", "rewards", "next_states"))
     again = tp.MDP(probs, shuffled(rewards), next_states=shuffled(successors))
@@ -348,6 +378,8 @@ def test_a_sites_labels_must_agree_with_its_order():
         assert mdp.at(up=up, down=down).parameters["up"].tolist() == [0.7, 0.4]
         with pytest.raises(tp.TSMDPError, match="the value of 'up' has the labels"):
             mdp.at(up=up[::-1], down=down)
+    with jax.enable_x64(), pytest.raises(tp.TSMDPError, match="the value of 'up' has the labels"):
+        jax.eval_shape(lambda traced: mdp.plan({"up": up[::-1], "down": traced}), np.array(down))
     points = pd.DataFrame([[0.7, 0.4], [0.3, 0.2]], ["one", "other"])
     assert mdp.on_grid(up=points, down=[down]).is_finite
     for grid in (points[[1, 0]], [points.iloc[0][::-1]], xr.DataArray(points.T, dims=("up_dim_0", "point"))):

@@ -105,6 +105,16 @@ def test_an_environment_that_pays_otherwise_than_the_model_is_refused(grid_queue
     )
 
 
+def test_a_rare_prize_that_has_not_come_yet_is_not_refused():
+    def lottery(J=None):
+        numpyro.deterministic("reward", jnp.full((1, 1), 1e-4))
+        numpyro.sample("J", tp.Transitions(jnp.ones((1, 1, 1))), obs=J)
+
+    env = MDPEnv(tp.MDP([[[1.0]]], [[1e-4]], reward_noise="bernoulli"))
+    agent = tp.Agent(tp.TSMDP(tp.ParametricMDP(lottery), epochs=1000))
+    assert not run_agent(agent, env, steps=100, seed=0).any()
+
+
 class Toll(gymnasium.Wrapper):
     def step(self, action):
         state, reward, *rest = super().step(action)

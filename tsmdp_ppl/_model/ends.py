@@ -89,6 +89,12 @@ def _terminal_states(layout: Layout, terminal: Any) -> np.ndarray:
         if items.shape != (size,):
             raise TSMDPError(f"a mask of terminal states must have shape [S] = ({size},), not {items.shape}")
         return np.flatnonzero(items)
+    titles = layout.states.titles
+    if len(titles) > 1 and items.shape[1:] == (len(titles),) and not hasattr(terminal, "columns"):
+        raise TSMDPError(
+            f"the entries of terminal= could be the values of {', '.join(titles)}, or indices; give a dict of the "
+            "variables for each state, or one flat list of indices"
+        )
     listed = layout.states.indices("terminal", terminal).ravel()
     if len(listed) == size > 2 and listed.max() <= 1:
         raise TSMDPError("terminal= could be a list of states or a mask; give a mask as True and False")

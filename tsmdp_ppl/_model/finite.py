@@ -30,7 +30,7 @@ class FiniteSet(NamedTuple):
 
 def site_value(site: Site, value: Any, layout: Layout) -> np.ndarray:
     """A user's value for a site, or several, in the site's dtype."""
-    require_site_order(site.name, value, len(site.shape), [layout.states, layout.actions])
+    require_site_order(site.name, value, len(site.shape), layout.axes)
     array = float_array(f"the value of {site.name!r}", value)
     if not np.isfinite(array).all():
         raise TSMDPError(f"the value of {site.name!r} must be finite, not {array[~np.isfinite(array)][0]}")

@@ -37,6 +37,10 @@ class Labels:
             return f"{self.kind} ({self.variables.label(index)})"
         return f"{self.kind} {index}" + (f" ({self.names[index]!r})" if self.names else "")
 
+    def spelt(self, index: int) -> str:
+        """Return the Python text for one of them: its index, or its name where a bare number is refused."""
+        return repr(self.names[index]) if self.names and index in self._ambiguous else str(index)
+
     def frame(self) -> pd.DataFrame:
         if self.variables:
             return self.variables.frame()
@@ -111,6 +115,8 @@ class Labels:
         if self.names:
             remedy = f"Label it with the model's names, which are {', '.join(map(repr, self.names[:3]))}"
             remedy += ", ..." * (self.size > 3)
+            if self.variables and self.titles != [self.kind]:
+                remedy += f", or with values under the titles {self.titles}"
         else:
             remedy = f"Label it with the indices from 0 to {self.size - 1}"
             remedy += f", or give the model {self.kind}_names=" * (self.kind in ("state", "action"))
@@ -166,7 +172,7 @@ class Labels:
                 f"write {spelt}"
             )
         names = f"mdp.{self.kind}_names"
-        by_index = f"np.take({names}, indices)" if at else repr((self.names or ())[int(numbers[at])])
+        by_index = f"np.take({names}, indices)" if at else self.spelt(int(numbers[at]))
         raise TSMDPError(
             f"{name}{list(at) or ''} is the bare number {number}, which could mean {self.label(meant)} or, as an "
             f"index, {self.label(int(numbers[at]))}. Write {spelt} for the first, or {by_index} for the second"

@@ -133,6 +133,11 @@ class Layout:
     def actions(self) -> Labels:
         return Labels("action", self.shape[1], self.action_names, self.action_variables)
 
+    @property
+    def axes(self) -> list[Labels]:
+        """The labels along each axis of a table `[S, A]`."""
+        return [self.states, self.actions]
+
     def state_label(self, state: int) -> str:
         return self.states.label(state)
 
@@ -174,7 +179,7 @@ class Layout:
 
     def in_order(self, name: str, table: Any, fill: Any = None) -> Any:
         """Return a user's table `[S, A]`, with its rows and columns in order if pandas or xarray labels them."""
-        return aligned(name, table, [self.states, self.actions], fill)
+        return aligned(name, table, self.axes, fill)
 
     def require_order_of(self, other: "Layout", what: str) -> None:
         """Refuse a second MDP, called `what`, that has the same states or actions in another order."""

@@ -112,6 +112,7 @@ class MDP(HasLayout):
         start_state: where a run starts, and where `solve` measures the gain.
         policies: `[C, S]`, the only policies that `solve` may choose from.
         state_names, action_names: used in messages and outputs, and to match the labels of pandas and xarray tables.
+            By default they are those of `probs`, if that is an xarray with names.
         criterion: `Discounted` or `Episodes`. The default is the long-run average reward.
         start_probs: `[S]`, the chance of starting in each state, in the place of `start_state`.
     """
@@ -135,9 +136,8 @@ class MDP(HasLayout):
         if isinstance(probs, Kernel):
             layout, probs, parameters, rates = probs
         else:
-            labels = probs.indexes.get("action") if isinstance(probs, xr.DataArray) else None
-            if action_names is None and labels is not None and labels.inferred_type == "string":
-                action_names = labels.tolist()
+            state_names = _own_names(probs, "state") if state_names is None else state_names
+            action_names = _own_names(probs, "action") if action_names is None else action_names
             probs, next_states = in_slots(*_kernel_in_order(probs, next_states, state_names, action_names))
             require_kernel_memory(getattr(probs, "shape", ()))
             probs = float_array("probs", probs)
@@ -197,6 +197,12 @@ class MDP(HasLayout):
         at = f", at {describe(self._parameters)}" if self._parameters else ""
         under = f"; {self.criterion}" if self.criterion else ""
         return f"MDP({self.num_states} states, {self.num_actions} actions{at}{under})"
+
+
+def _own_names(probs: Any, dim: str) -> list[str] | None:
+    """Return the names that an xarray kernel has along this dimension, if it has any."""
+    labels = probs.indexes.get(dim) if isinstance(probs, xr.DataArray) else None
+    return labels.tolist() if labels is not None and labels.inferred_type == "string" else None
 
 
 def _kernel_in_order(probs: Any, next_states: Any, state_names: Any, action_names: Any) -> list[Any]:

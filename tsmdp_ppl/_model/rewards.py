@@ -80,9 +80,7 @@ def checked_statistics(layout: Layout, law: str | None, statistics: Any) -> np.n
         raise TSMDPError(
             f"this model learns from rewards, so give rewards= too: shape {shape}, zero for none"
         )
-    table = float_array(
-        "rewards", aligned("rewards", statistics, [layout.states, layout.actions, STATISTICS], 0)
-    )
+    table = float_array("rewards", aligned("rewards", statistics, [*layout.axes, STATISTICS], 0))
     if table.shape != shape:
         raise TSMDPError(
             f"rewards must have shape {shape}, with a count, sum and sum of squares, not {table.shape}"
