@@ -104,11 +104,13 @@ def test_a_cross_table_is_a_stochastic_policy(mdp, posterior):
     assert posterior.expected_loss(shares, weights=[0, 0, 0, 1]) == pytest.approx(0.5)
 
 
-def test_a_column_with_a_variables_title_holds_its_values(mdp):
-    rows = pd.DataFrame({"size": 2, "town": "west", "staff": [1, 2]})
-    assert mdp.counts(rows, rows["staff"], rows)[2, :, 0].tolist() == [1, 1, 0]
-    with pytest.raises(tp.TSMDPError, match="staff=0, and its values are 1, 2, 3"):
-        mdp.counts(rows, rows["staff"] - 1, rows)
+def test_a_column_with_a_variables_title_holds_its_values_unless_they_could_be_indices(mdp):
+    rows = pd.DataFrame({"size": 2, "town": "west", "staff": [2, 3]})
+    for actions in (rows["staff"], rows[["staff"]], {"staff": rows["staff"]}):
+        assert mdp.counts(rows, actions, rows)[2, :, 0].tolist() == [0, 1, 1]
+    for less in (1, 2):
+        with pytest.raises(tp.TSMDPError, match=r"bare number 1, which could mean .* Write \{'staff': "):
+            mdp.counts(rows, rows["staff"] - less, rows)
     with pytest.raises(tp.TSMDPError, match="same labels in different orders"):
         mdp.counts(rows, rows["staff"][::-1], rows)
 
@@ -240,7 +242,7 @@ def test_the_states_and_actions_that_the_library_returns_are_taken_back(graded, 
         assert again.criterion.terminal == (3,)
 
     steps = run.steps
-    for columns in ([steps] * 3, [steps["grade"], steps["care"], steps["next_grade"]]):
+    for columns in ([steps] * 3, [steps[["grade"]], steps[["care"]], steps[["next_grade"]]]):
         np.testing.assert_array_equal(graded.counts(*columns), run.counts())
 
     rows = pd.DataFrame({"id": ["a", "b", "c"], "grade": [2, 2, 3], "care": 1, "next_grade": [2, 3, 3]})

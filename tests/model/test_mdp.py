@@ -31,7 +31,7 @@ def with_row(row):
         ({"next_states": np.zeros((3, 2, 2))}, "shape of probs"),
         ({"allowed": [[1, 1], [0, 0], [1, 1]]}, "every action is masked in state 1"),
         ({"allowed": [1, 1]}, "allowed must have shape"),
-        ({"start_state": 3}, "start_state must be at most 2"),
+        ({"start_state": 3}, "start_state is 3, not a whole number from 0 to 2"),
         ({"start_state": "idle"}, "unknown state name 'idle'"),
         ({"policies": [0, 1, 0]}, r"shape \[C, 3\]"),
         ({"policies": [[0, 2, 0]]}, r"policies\[0, 1\] is 2"),

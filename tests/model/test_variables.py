@@ -25,7 +25,7 @@ def test_states_are_in_c_order(workshop, queue):
 
 
 def test_every_way_to_name_a_state_gives_its_index(workshop):
-    expected = workshop.counts([3, 4], [1, 0], [5, 4])
+    expected = workshop.counts([3, 4], ["effort=2", 0], [5, 4])
     for states in (
         [{"mood": "$tired$", "stock": 1}, {"stock": 2.0, "mood": 0}],
         {"stock": [1, 2], "mood": ["$tired$", "calm"]},
@@ -34,7 +34,7 @@ def test_every_way_to_name_a_state_gives_its_index(workshop):
     ):
         np.testing.assert_array_equal(workshop.counts(states, {"effort": [2, 1]}, [5, 4]), expected)
     one = workshop.counts(workshop.states.iloc[3], workshop.actions.iloc[1], 5)
-    np.testing.assert_array_equal(one, workshop.counts(3, 1, 5))
+    np.testing.assert_array_equal(one, workshop.counts(3, "effort=2", 5))
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_an_agent_takes_dicts_and_its_runs_keep_the_names(workshop, tmp_path):
     learner = tp.TSMDP(workshop.on_grid(luck=[0.3, 0.7]))
     agent, here = tp.Agent(learner), {"stock": 0, "mood": "calm"}
     agent.observe(here, {"effort": 2}, {"stock": 1, "mood": "$tired$"})
-    np.testing.assert_array_equal(agent.counts, workshop.counts(0, 1, 3))
+    np.testing.assert_array_equal(agent.counts, workshop.counts(0, "effort=2", 3))
     assert agent.act(here) == agent.policy[0]
     agent.save(tmp_path / "agent")
     assert tp.Agent.load(tmp_path / "agent", pickle.loads(pickle.dumps(learner))).counts.sum() == 1
@@ -115,7 +115,7 @@ def test_history_and_step_still_unpack_into_their_released_fields():
 def test_a_log_may_have_a_column_for_each_variable(workshop, tmp_path, text):
     (tmp_path / "log.csv").write_text(text)
     np.testing.assert_array_equal(
-        tp.read_log(tmp_path / "log.csv", workshop), workshop.counts([0, 3], [1, 0], [3, 2])
+        tp.read_log(tmp_path / "log.csv", workshop), workshop.counts([0, 3], {"effort": [2, 1]}, [3, 2])
     )
 
 

@@ -141,8 +141,9 @@ class Labels:
             value = value[title]
         is_column = isinstance(value, pd.Series | xr.DataArray) and value.name in (title, f"next_{title}")
         is_lone = is_column and len(self.titles) == 1 and value.dtype.kind in "biuf"
-        # Where no number could be both, a variable's column may hold indices too.
-        if variables and is_lone and (self._ambiguous or (self._places(value) >= 0).all()):
+        # A column keeps its title through arithmetic, so `rows["staff"] - 1` may well hold indices.
+        could_be_indices = is_lone and np.isin(value, np.arange(self.size)).all()
+        if variables and is_lone and not could_be_indices and (self._places(value) >= 0).all():
             return variables.parsed(name, {title: value})
         if isinstance(value, list | tuple) and not all(map(_is_bare, set(map(type, value)))):
             return [self._resolved(name, item) for item in value]
