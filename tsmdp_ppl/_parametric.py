@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tsmdp_ppl._model.alignment import require_site_order
 from tsmdp_ppl._model.criteria import Criterion
 from tsmdp_ppl._model.data import tally
 from tsmdp_ppl._model.family import Family, make_family
+from tsmdp_ppl._model.indices import FIRST
 from tsmdp_ppl._model.layout import Layout
 from tsmdp_ppl._model.mdp import MDP, HasLayout
 from tsmdp_ppl._planning.members import Plan, plan_at
@@ -37,7 +39,7 @@ class ParametricMDP(HasLayout):
         self,
         model: Callable[..., Any],
         *,
-        start_state: int | str | Mapping[str, Any] = 0,
+        start_state: int | str | Mapping[str, Any] = FIRST,
         allowed: ArrayLike | None = None,
         policies: ArrayLike | None = None,
         state_names: Sequence[str] | None = None,
@@ -106,10 +108,16 @@ class ParametricMDP(HasLayout):
             values: by site, as `Sampler.draw` gives them.
             guess: a policy, such as that for the last draw. It saves time, and does not change the gain.
         """
+        # Beside a traced value, a labelled one goes straight to JAX, which reads it by position.
+        for site in self._family.program.sites if isinstance(values, Mapping) else ():
+            require_site_order(site.name, values.get(site.name), len(site.shape), self._layout.axes)
         return plan_at(self._family, values, guess)
 
     def counts(self, states: ArrayLike, actions: ArrayLike, next_states: ArrayLike) -> np.ndarray:
-        """The counts J of these transitions, which are three equally long lists of indices, names or dicts."""
+        """The counts J of these transitions, which are three equally long lists of indices, names or dicts.
+
+        A bare number that is both an index and a variable's value for something else is refused.
+        """
         return tally(self._family, states, actions, next_states)
 
     def __repr__(self) -> str:

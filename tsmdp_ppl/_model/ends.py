@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from tsmdp_ppl._model.alignment import aligned
 from tsmdp_ppl._model.criteria import Discounted, Episodes
 from tsmdp_ppl._model.layout import ROW_TOLERANCE, Layout
 from tsmdp_ppl._model.steps.plain import require_plain_condition
@@ -39,7 +39,7 @@ def with_ends(layout: Layout, criterion: Any, start_probs: Any) -> Layout:
             "use a shorter length, or a discount",
         )
         if criterion.terminal is not None:
-            states = tuple(_terminal_states(layout, criterion.terminal).tolist())
+            states = tuple(layout.states.marked(_terminal_states(layout, criterion.terminal)).tolist())
             if not (states or criterion.length):
                 raise TSMDPError("terminal= holds no state, so an episode could never end")
             criterion = dataclasses.replace(criterion, terminal=states or None)
@@ -50,7 +50,7 @@ def with_ends(layout: Layout, criterion: Any, start_probs: Any) -> Layout:
 
 
 def _with_start(layout: Layout, start_probs: Any) -> Layout:
-    probs = float_array("start_probs", layout.states.in_order("start_probs", start_probs, 0))
+    probs = float_array("start_probs", aligned("start_probs", start_probs, [layout.states], 0))
     if probs.shape != layout.shape[:1]:
         raise TSMDPError(f"start_probs must have shape [S] = {layout.shape[:1]}, not {probs.shape}")
     if not ((probs >= 0).all() and abs(probs.sum() - 1) <= ROW_TOLERANCE):
@@ -73,13 +73,19 @@ def _terminal_states(layout: Layout, terminal: Any) -> np.ndarray:
         require_plain_condition("terminal", terminal, rows)
         return np.flatnonzero(mask)
     terminal = list(terminal) if isinstance(terminal, set | frozenset) else terminal
-    if isinstance(terminal, pd.Series) and terminal.dtype.kind == "b":
-        terminal = layout.states.in_order("terminal", terminal)
+    if hasattr(terminal, "dtype") and terminal.dtype.kind == "b":
+        terminal = aligned("terminal", terminal, [layout.states])
     items = np.array([] if isinstance(terminal, Mapping) else terminal, dtype=object)
     if items.size and all(isinstance(item, bool | np.bool_) for item in items.flat):
         if items.shape != (size,):
             raise TSMDPError(f"a mask of terminal states must have shape [S] = ({size},), not {items.shape}")
         return np.flatnonzero(items)
+    titles = layout.states.titles
+    if len(titles) > 1 and items.shape[1:] == (len(titles),) and not hasattr(terminal, "columns"):
+        raise TSMDPError(
+            f"the entries of terminal= could be the values of {', '.join(titles)}, or indices; give a dict of the "
+            "variables for each state, or one flat list of indices"
+        )
     listed = layout.states.indices("terminal", terminal).ravel()
     if len(listed) == size > 2 and listed.max() <= 1:
         raise TSMDPError("terminal= could be a list of states or a mask; give a mask as True and False")
