@@ -310,7 +310,7 @@ def test_a_log_is_refused_by_a_model_that_would_read_it_otherwise(chain):
 def test_a_stay_without_a_jump_adds_its_time_and_no_count(log_of, centre):
     cells = {"id": [1, 1, 1, 1, 2, 2], "time": [0, 3, 4, 54, 0, 7], "waiting": [1, 1, 0, 0, 0, 0]}
     log = log_of(cells | {"staff": [1, 2, 1, 1, 1, None]}, centre)
-    assert (log.counts == centre.counts([1], [1], [0])).all()
+    assert (log.counts == centre.counts([1], ["staff=2"], [0])).all()
     assert log.times[:2].tolist() == [[57, 0, 0], [3, 1, 0]]
     assert "3  a stay that ended without a jump" in str(log)
     quiet = log_of({"time": [0, 7], "waiting": [0, 0], "staff": [1, 1]}, centre)

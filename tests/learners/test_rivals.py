@@ -136,7 +136,7 @@ def test_a_rival_runs_in_continuous_time_and_as_a_saved_agent(kind, centre, tmp_
     agent = tp.Agent(learner)
     for step in run.steps.itertuples():
         assert agent.act(step.waiting) == step.staff - 1
-        agent.observe(step.waiting, step.staff - 1, step.next_waiting, duration=step.duration)
+        agent.observe(step.waiting, {"staff": step.staff}, step.next_waiting, duration=step.duration)
         if step.time == 100:
             agent.save(tmp_path / "agent")
             agent = tp.Agent.load(tmp_path / "agent", learner)

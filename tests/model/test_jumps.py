@@ -179,7 +179,7 @@ def test_an_agents_nuts_draws_follow_the_conjugate_gammas(centre):
         log = path(30, seed, rng.gamma(2), rng.gamma(3) / 2)
         agent = tp.Agent(learner, seed=seed)
         for row in log.itertuples():
-            agent.observe(row.waiting, row.staff - 1, row.next_waiting, duration=row.duration)
+            agent.observe(row.waiting, {"staff": row.staff}, row.next_waiting, duration=row.duration)
         ranks.append([law.cdf(agent.draw[site]) for site, law in conjugate(log).items()])
     assert_uniform(ranks)
 
@@ -254,7 +254,7 @@ def test_a_log_gives_its_times_by_durations_or_by_a_clock(finite, tmp_path, caps
         log = tp.Log(source, finite)
         np.testing.assert_allclose(log.times, expected, atol=1e-10)
         np.testing.assert_array_equal(
-            log.counts, finite.counts(rows["waiting"], rows["staff"] - 1, rows["next_waiting"])
+            log.counts, finite.counts(rows["waiting"], rows["staff"], rows["next_waiting"])
         )
     (tmp_path / "m.py").write_text(
         "import examples, tsmdp_ppl\nm = tsmdp_ppl.ParametricMDP(examples.centre)\n"

@@ -303,8 +303,7 @@ def test_an_agent_reaches_the_optimal_success_rate_on_the_lake(lake, own):
     assert agent.counts.sum() == 80_000 and agent.epoch == agent.episodes + 1
 
 
-def test_a_shorter_time_limit_than_the_models_brings_a_warning(lake):
+def test_a_shorter_time_limit_than_the_models_is_refused(lake):
     agent = tp.Agent(tp.TSMDP(lake))
-    with pytest.warns(tp.TSMDPWarning, match="short of the model's length"):
+    with pytest.raises(tp.TSMDPError, match="short of the model's length"):
         gym.run_agent(agent, gymnasium.make("FrozenLake-v1", max_episode_steps=1), steps=9, seed=0)
-    assert agent.episodes == 9

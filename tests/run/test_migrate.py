@@ -55,7 +55,7 @@ def test_swapped_names_that_make_an_observation_impossible_are_an_error(tmp_path
 def test_times_are_carried_over(centre, tmp_path):
     old, new = (tp.TSMDP(centre.on_grid(calls=[1.0, top], talk=[1.0])) for top in (2.0, 3.0))
     agent = tp.Agent(old)
-    agent.observe(0, 1, 1, duration=0.25)
+    agent.observe(0, {"staff": 2}, 1, duration=0.25)
     agent.save(tmp_path / "agent")
     moved = tp.Agent.migrate(tmp_path / "agent", new)
     assert moved.times[0, 1] == moved.times.sum() == 0.25 and (moved.counts == agent.counts).all()

@@ -4,15 +4,16 @@ import functools
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import csgraph
 
 from tsmdp_ppl._analysis.sampling import Draws
 from tsmdp_ppl._io.logs.reader import shares
+from tsmdp_ppl._model.alignment import aligned
 from tsmdp_ppl._model.family import Family, row
 from tsmdp_ppl._model.layout import Layout, row_fault
 from tsmdp_ppl._model.mdp import describe
+from tsmdp_ppl._model.policy_tables import action_chances
 from tsmdp_ppl._model.support import possible
 from tsmdp_ppl._planning.dead_ends import misfit
 from tsmdp_ppl._planning.members import Plans, finite_plans, plan_all, policy_gains
@@ -86,7 +87,7 @@ class Decisions:
     def likeliest(self) -> tuple[np.ndarray, float]:
         policies, which = np.unique(self.plans.policy, axis=0, return_inverse=True)
         mass = np.bincount(which.ravel(), weights=self.draws.weights)
-        return policies[mass.argmax()], min(float(mass.max()), 1.0)
+        return self.family.layout.actions.marked(policies[mass.argmax()]), min(float(mass.max()), 1.0)
 
     def weights(self, given: ArrayLike | None) -> np.ndarray:
         """A user's, checked. The default is the start, unless the usual weights lie partly out of its reach."""
@@ -95,7 +96,7 @@ class Decisions:
             usual = self.usual_weights
             beyond = usual[~layout.reachable(self._moves)].any()
             return self._require_lasting(usual if beyond else layout.start_weights)
-        weights = float_array("weights", layout.states.in_order("weights", given, 0))
+        weights = float_array("weights", aligned("weights", given, [layout.states], 0))
         if weights.shape != layout.shape[:1]:
             raise TSMDPError(f"weights must have shape [S] = {layout.shape[:1]}, not {weights.shape}")
         if not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
@@ -203,19 +204,10 @@ def _require_verified(family: Family, values: dict[str, Any], weights: np.ndarra
 
 def checked_policy(layout: Layout, policy: Any) -> np.ndarray:
     """A user's policy: the indices of its actions or, if it is stochastic, their chances `[S, A]` as floats."""
-    if isinstance(policy, pd.DataFrame) and not layout.actions.are_columns_of(policy):
-        policy = np.asarray(
-            policy if policy.shape == layout.policy_shape else layout.in_order("policy", policy, 0)
-        )
-    table = np.asarray(policy) if isinstance(policy, list | tuple) and np.ndim(policy[:1]) == 2 else policy
-    # A policy by stage can have the same shape, but it holds whole numbers.
-    kinds = "f" if layout.policy_shape == layout.allowed.shape else "biuf"
-    if (
-        getattr(table, "shape", ()) != layout.allowed.shape
-        or getattr(table, "dtype", np.dtype("O")).kind not in kinds
-    ):
+    if (chances := action_chances(policy, layout.states, layout.actions, layout.length)) is None:
         return layout.checked_policies("policy", policy, ndim=1)
-    chances = float_array("policy", table)
+    if chances.shape != layout.allowed.shape:
+        raise TSMDPError(f"the policy's chances must have shape [S, A] = {layout.allowed.shape}")
     if fault := row_fault(chances, True):
         raise TSMDPError(f"the policy's chances in {layout.state_label(*fault[0])} {fault[1]}")
     if (masked := (chances > 0) & ~layout.allowed).any():

@@ -85,7 +85,7 @@ def interval_text(draws: np.ndarray) -> str:
 def recommend(decisions: Decisions, given: Any) -> Recommendation:
     layout, visits = decisions.family.layout, decisions.visits
     weights = decisions.weights(decisions.usual_weights if given is None else given)
-    policy = best_policy(decisions, weights)
+    policy = layout.actions.marked(best_policy(decisions, weights))
     gains, best = decisions.gains(policy), decisions.best_gains(weights)
     logged = decisions.gains(decisions.practice(policy)) if visits.any() else None
 

@@ -22,7 +22,7 @@ from tsmdp_ppl._model.finite import (
     site_value,
     support_axis,
 )
-from tsmdp_ppl._model.labels import Index
+from tsmdp_ppl._model.indices import Index
 from tsmdp_ppl._model.layout import Layout, make_layout, require_kernel_memory
 from tsmdp_ppl._model.mdp import MDP, Kernel, describe
 from tsmdp_ppl._model.probe import MOVING_SUCCESSORS, Findings, prior_draws, probe, probes_for
@@ -54,12 +54,9 @@ class Family:
     def __reduce__(self) -> tuple[Any, ...]:
         """A family is pickled as its definition, and is traced again where it arrives."""
         options = {name: getattr(self.layout, name) for name in _OPTIONS}
+        options["start_state"] = Index(self.layout.start_state)
         if self.program.rows:
-            options |= {
-                "state_names": None,
-                "action_names": None,
-                "start_state": Index(self.layout.start_state),
-            }
+            options |= {"state_names": None, "action_names": None}
         return _rebuilt, (self.model, self.name, options, self.grids)
 
     @property
@@ -101,7 +98,7 @@ class Family:
     def at(self, values: Mapping[str, Any]) -> MDP:
         chosen = self.latent(values)
         for site in self.program.sites:
-            chosen[site.name] = site_value(site, chosen[site.name])
+            chosen[site.name] = site_value(site, chosen[site.name], self.layout)
             site.require_shape(chosen[site.name].shape)
         member = to_numpy(self.program.evaluate(chosen))
         for site in self.program.sites:
@@ -129,7 +126,7 @@ class Family:
         for grid in values.values():
             require_enumerable(self.layout, np.iterable(grid) and operator.length_hint(grid, 1))
         axes = {
-            site.name: grid_axis(site, values[site.name])
+            site.name: grid_axis(site, values[site.name], self.layout)
             for site in self.program.sites
             if site.name in values
         }

@@ -141,7 +141,7 @@ def solve_quietly(mdp: MDP) -> Solution:
     value = float(gains[mdp.start_state] if layout.start_probs is None else gains @ layout.start_probs)
     tick_rate = 1 if mdp.rates is None else mdp.rates.max()
     return Solution(
-        policy=np.asarray(result.policy),
+        policy=layout.actions.marked(np.asarray(result.policy)),
         gaps=np.where(mdp.allowed, result.gaps, np.inf),
         optimal_actions=np.asarray(result.optimal),
         value=value,

@@ -17,7 +17,6 @@ from tsmdp_ppl._learners.epochs import Episode
 from tsmdp_ppl._learners.known_rewards import needs_truth
 from tsmdp_ppl._learners.state import AgentState, Clock, start, tick
 from tsmdp_ppl._model.data import History, checked_history
-from tsmdp_ppl._model.labels import Labels, is_bare
 from tsmdp_ppl._model.support import assured, possible_slots, why_impossible
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._run import agent_concerns
@@ -28,7 +27,6 @@ from tsmdp_ppl._util.errors import TSMDPError, warn
 from tsmdp_ppl._util.precision import float64
 
 _Named = int | str | Mapping[str, Any]
-_INTEGERS = (int, np.integer)
 
 
 class Agent:
@@ -52,7 +50,6 @@ class Agent:
     _clock: Clock
     _visits: np.ndarray
     _reached: int | None  # by the last step, if that is known
-    _advised: tuple[int, int] | None  # the state and action of the last `act`
 
     @float64
     def __init__(
@@ -101,11 +98,10 @@ class Agent:
 
         A stochastic policy's action is drawn, and stays the same until the next step is observed.
         """
-        at = self._state("state", state)
+        at = self._states.index("state", state)
         chosen = self._policy[self._clock.stage, at] if self._layout.length else self._policy[at]
         action = live_action(chosen, self._settled.key, self._clock.time) if chosen.ndim else int(chosen)
-        self._advised = at, action
-        return action
+        return self._actions.marked(action)
 
     def observe(
         self,
@@ -123,8 +119,8 @@ class Agent:
         `duration` is needed in continuous time: how long the system was in `state`. Where episodes have a length, a
         step in mid-episode must begin where the last one led, unless `same_episode` says that the state was moved.
         """
-        left = self._state("state", state)
-        seen = left, self._action(action, left), self._state("next_state", next_state)
+        left, reached = self._states.index("state", state), self._states.index("next_state", next_state)
+        seen = left, self._actions.index("action", action), reached
         if self._clock.stage is not None:
             self._require_in_episode(seen[0], same_episode)
         measured = self._reward(reward) if self._family.program.reward_law else 0.0
@@ -225,7 +221,7 @@ class Agent:
 
         A stochastic one has a last axis for the chance of each action.
         """
-        return self._policy
+        return self._actions.marked(self._policy)
 
     @property
     def health(self) -> dict[str, Any]:
@@ -256,13 +252,9 @@ class Agent:
         self._learner, self._rule, self._family = learner, rule_of(learner), family_of(learner.mdp)
         self._layout = self._family.layout
         self._states, self._actions = self._layout.states, self._layout.actions
-        self._mistakable_states, self._mistakable_actions = (
-            self._states.mistakable(),
-            self._actions.mistakable(),
-        )
         self._slots: dict[tuple[int, int, int, float | None], int] = {}
         self._warned: set[str] = set()
-        self._reached = self._advised = None
+        self._reached = None
         if needs_truth(learner):
             raise TSMDPError(
                 f"an Agent has no truth whose rewards it could tell {type(learner).__name__}; give the learner "
@@ -342,26 +334,3 @@ class Agent:
                 "a duration was given, but the model is in discrete time; tp.jumps makes one that uses it"
             )
         return finite_number("duration=, the time that was spent in the state,", duration)
-
-    def _state(self, name: str, value: Any) -> int:
-        state = _index(name, value, self._states)
-        if state in self._mistakable_states and is_bare(value):
-            self._mistakable_states = {}
-            warn(self._states.doubt(name, state))
-        return state
-
-    def _action(self, value: Any, state: int) -> int:
-        """An index is usual here, since `act` gives one. But the advised action's value shows a mistake."""
-        action = _index("action", value, self._actions)
-        if (state, self._mistakable_actions.get(action)) == self._advised and is_bare(value):
-            self._mistakable_actions = {}
-            warn(self._actions.doubt("action", action))
-        return action
-
-
-def _index(name: str, value: Any, labels: Labels) -> int:
-    if not (isinstance(value, _INTEGERS) and 0 <= value < labels.size):
-        value = labels.indices(name, value)
-        if value.ndim:
-            raise TSMDPError(f"{name} must be one index or name, not an array of shape {value.shape}")
-    return int(value)

@@ -123,6 +123,7 @@ def aligned_probs(family: Family, truth: MDP, reached: np.ndarray | bool = False
             raise TSMDPError(
                 f"the truth's variables ({theirs}) are not the model's ({ours}), in the same order"
             )
+    family.layout.require_order_of(own, "the truth")
     if own.criterion != family.layout.criterion:
         raise TSMDPError(
             f"the truth has {criterion_text(own.criterion)}, but the model has "

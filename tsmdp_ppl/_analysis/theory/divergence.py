@@ -26,6 +26,7 @@ def marginal_kl(truth: MDP, other: MDP, policy: ArrayLike) -> float:
         raise TSMDPError(
             f"the MDPs differ in their states and actions: {truth.allowed.shape} and {other.allowed.shape}"
         )
+    layout_of(truth).require_order_of(layout_of(other), "the other MDP")
     actions = layout_of(other).checked_policies(
         "policy", layout_of(truth).checked_policies("policy", policy, 1), 1
     )

@@ -94,7 +94,7 @@ class Log:
         reading.concerns += doubts(reading, order, steps)
         self._details = Details(make_account(reading, order, steps, self.times), units, layout)
         self.policy = shares(self.counts.sum(axis=-1), layout.allowed)
-        self.current = units.loc[units["state"] >= 0, "state"]
+        self.current = layout.states.marked(units.loc[units["state"] >= 0, "state"])
         for concern in reading.concerns:
             warn(f"{name}: {concern}")
 

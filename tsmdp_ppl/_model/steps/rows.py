@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jax import Array
 
-from tsmdp_ppl._model.labels import Labels, in_order
+from tsmdp_ppl._model.alignment import Labelled, aligned
+from tsmdp_ppl._model.labels import Labels
 from tsmdp_ppl._model.layout import checked_mask, named_row
 from tsmdp_ppl._model.steps.calling import UsersFunction
 from tsmdp_ppl._model.steps.constants import constant
@@ -98,10 +98,10 @@ def make_rows(states: Any, actions: Any, allowed: Any) -> Rows:
     rows = Rows(of_state, of_action, np.ones((of_state.size, of_action.size), dtype=bool))
     if callable(allowed):
         allowed = rows.mask("allowed", allowed)
-    if isinstance(allowed, pd.DataFrame):
+    if isinstance(allowed, Labelled):
         by_state = Labels("state", of_state.size, of_state.labels(), of_state)
         by_action = Labels("action", of_action.size, of_action.labels(), of_action)
-        allowed = in_order(by_state, by_action, "allowed", allowed)
+        allowed = aligned("allowed", allowed, [by_state, by_action])
     mask = checked_mask(allowed, rows.allowed.shape)
     if (stuck := ~mask.any(axis=1)).any():
         raise TSMDPError(
