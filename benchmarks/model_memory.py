@@ -163,4 +163,6 @@ if __name__ == "__main__":
             size = SHAPES[name][1]
             peak = apart(peak_of, name, size) - apart(peak_of, name, 3)
             figure = apart(figure_of, name, size)
-            print(f"{name}: the guard says {figure:.2f} GiB, and the peak is {peak:.2f} ({figure / peak:.2f})")
+            print(
+                f"{name}: the guard says {figure:.2f} GiB, and the peak is {peak:.2f} ({figure / peak:.2f})"
+            )
