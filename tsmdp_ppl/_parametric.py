@@ -25,7 +25,7 @@ class ParametricMDP(HasLayout):
     Args:
         model: a NumPyro model `model(J=None)` that calls `dynamics` or `jumps`, or that has a deterministic site
             `"reward"` of shape `[S, A]` and a site `"J"` under `Transitions`. It is traced once, here.
-        start_state: where runs start, and the state whose visits end an epoch: an index, a name or a dict.
+        start_state: where runs start, and where the paper's epochs end: an index, a name or a dict.
         allowed: `[S, A]`, false where an action may not be taken.
         policies: `[C, S]`, the only policies that the planner may choose from (the paper's footnote 6).
         state_names, action_names: used in messages and outputs, and accepted in place of indices.

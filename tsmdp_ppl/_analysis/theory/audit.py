@@ -79,7 +79,7 @@ def _practical_recurrence(geometry: Geometry, horizon: int) -> Finding:
     return Finding(
         False,
         f"{_percent(mass[geometry.truth.start_state])} of the prior picks a policy whose mean return time exceeds "
-        f'{horizon:,} steps, so runs can stall under epochs="return"; "guarded" prevents that. {advice} {worst}',
+        f'{horizon:,} steps, so runs can stall under epochs="return"; "balanced" prevents that. {advice} {worst}',
     )
 
 
