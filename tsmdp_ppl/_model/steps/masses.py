@@ -1,8 +1,7 @@
-"""The chances of a discrete law's values, with zeros that are exact and gradients that are finite there.
+"""Laws that are made of other laws, among them `Capped`, and which closed form belongs to a NumPyro law."""
 
-NumPyro's own `log_prob` clamps a chance of 0 to about 1e-16, which would make an impossible transition possible.
-"""
-
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,21 +10,18 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro import distributions as dist
-from numpyro.distributions import constraints
-from scipy.special import gammaln
+from numpyro.distributions import constraints, discrete
 
 from tsmdp_ppl._model.layout import ROW_TOLERANCE
+from tsmdp_ppl._model.steps import laws
+from tsmdp_ppl._model.steps.laws import Law, entry, positive
 from tsmdp_ppl._util.checks import require_memory
 from tsmdp_ppl._util.compiler import is_traced
 from tsmdp_ppl._util.errors import TSMDPError
 
-# Up to this many entries, a masked sum is faster than a gather, whose gradient is a scatter.
-_FEW_ENTRIES = 32
-_TAIL_TERMS = 32
-
 
 class Capped(dist.Distribution):
-    """min(X, n), where X follows a law on the counts 0, 1, 2, ... All the mass from n upwards is at n.
+    """min(X, n), where X follows a law on the counts 0, 1, 2, ... The chance of n is the law's P(X >= n).
 
     Args:
         law: such as a `Poisson`, a `Geometric` or a `NegativeBinomial2`.
@@ -40,7 +36,7 @@ class Capped(dist.Distribution):
             raise TSMDPError(
                 f"Capped needs a law on the counts, such as a Poisson, not a {type(law).__name__}"
             )
-        if not is_traced(low := bounds(law)[0]) and np.any(np.asarray(low) < 0):
+        if not is_traced(low := read(law).bounds()[0]) and np.any(np.asarray(low) < 0):
             raise TSMDPError("Capped needs a law on the counts, and this one has values under 0")
         if not is_traced(n) and not np.all((np.asarray(n) >= 0) & (np.asarray(n) % 1 == 0)):
             raise TSMDPError(f"Capped needs a whole number n of at least 0, not {n!r}")
@@ -57,79 +53,168 @@ class Capped(dist.Distribution):
     def log_prob(self, value: ArrayLike) -> Array:
         if is_traced(self.n):
             raise TSMDPError("outside a step, the n of Capped must be a known number")
-        whole = jnp.clip(jnp.asarray(value), 0, self.n).astype(int)
-        return jnp.where(value == whole, jnp.log(mass(self, whole, int(np.max(self.n)) + 1)), -jnp.inf)
+        whole, size = jnp.clip(jnp.asarray(value), 0, self.n).astype(int), int(np.max(self.n)) + 1
+        law = _Capped(self)
+        total = law.mass(jnp.arange(size).reshape(-1, *[1] * law.rank), size).sum(axis=0)
+        sound = abs(total - 1) <= max(ROW_TOLERANCE, 1000 * float(jnp.finfo(total.dtype).eps))
+        if not is_traced(sound) and not np.all(sound):
+            raise TSMDPError(f"the chances of the law in Capped do not add up to 1. {REMEDY}")
+        chance = law.mass(whole, size)
+        possible = (value == whole) & (chance > 0)
+        logs = jnp.where(possible, jnp.log(jnp.where(possible, chance, 1.0)), -jnp.inf)
+        return jnp.where(sound, logs, jnp.nan)
 
 
-def bounds(law: Any) -> tuple[Any, Any]:
-    """The least and the greatest value. The latter is None if there is none."""
-    if isinstance(law.support, type(constraints.boolean)):
-        return 0, 1
-    return getattr(law.support, "lower_bound", -np.inf), getattr(law.support, "upper_bound", None)
+REMEDY = (
+    "Keep a chance from 0 to 1, a list of chances adding up to 1, and a rate or a count at least 0. If a law of "
+    f"your own reaches over {laws.FOREIGN_TERMS:,} values beyond its cap, list its capped chances in a Categorical"
+)
 
 
-def mass(law: Any, value: Array, size: int) -> Array:
-    """The chance of each whole `value` from the law's least. No value of the law is `size` or more above that.
+class _Capped(Law):
+    def mass(self, value: Any, size: int) -> Array:
+        cap = jnp.asarray(self.law.n)
+        table, tail = self._inner(cap, size)
+        return jnp.where(value < cap, entry(table, value), (value == cap) * tail)
 
-    Arguments that make no distribution give a NaN or a negative number.
-    """
-    if isinstance(law, dist.BernoulliProbs):
-        return jnp.where(value == 1, law.probs, (value == 0) * (1.0 - law.probs))
-    if isinstance(law, dist.BernoulliLogits):
-        return (value <= 1) * jax.nn.sigmoid(jnp.where(value == 1, law.logits, -law.logits))
-    if isinstance(law, dist.CategoricalProbs | dist.CategoricalLogits):
-        return _entry(jnp.asarray(law.probs), value)
-    if isinstance(law, dist.BinomialProbs | dist.BinomialLogits):
-        return _binomial(law.total_count, law.probs, value, size)
-    if isinstance(law, dist.DiscreteUniform):
-        return ((value >= law.low) & (value <= law.high)) / jnp.maximum(law.high - law.low + 1.0, 1)
-    if isinstance(law, dist.Poisson):
-        rate = jnp.where(law.rate == 0, 1.0, law.rate)
-        found = jnp.exp(value * jnp.log(rate) - rate - _log_factorial(value, size))
-        return jnp.where(law.rate == 0, value == 0, found)
-    if isinstance(law, Capped):
-        return _capped(law, value, size)
-    inside = law.support(value)
-    return jnp.where(inside, jnp.exp(law.log_prob(jnp.where(inside, value, bounds(law)[0]))), 0.0)
+    def split(self, cap: Array, size: int) -> tuple[Array, Array]:
+        own, counts = jnp.asarray(self.law.n), np.arange(size)
+        table, tail = self._inner(jnp.minimum(cap, own), size)
+        table = jnp.where(counts < own[..., None], table, (counts == own[..., None]) * tail[..., None])
+        return table, (cap <= own) * tail
+
+    def _inner(self, cap: Array, size: int) -> tuple[Array, Array]:
+        """A cap that is not whole gets no chance, and so the total falls short."""
+        require_memory(8 * size, f"Capped, with {size:,} values,", "use a lower n")
+        table, tail = read(self.law.law).split(cap, size)
+        return table, tail if cap.dtype.kind in "iu" else (cap % 1 == 0) * tail
 
 
-def _entry(table: Array, index: Array) -> Array:
-    """Along the last axis, and zero beyond it."""
-    size = table.shape[-1]
-    if size <= _FEW_ENTRIES:
-        return jnp.where(index[..., None] == np.arange(size), table, 0.0).sum(axis=-1)
-    shape = np.broadcast_shapes(table.shape[:-1], index.shape)
-    table, index = jnp.broadcast_to(table, (*shape, size)), jnp.broadcast_to(index, shape)
-    return jnp.take_along_axis(table, index[..., None], axis=-1, mode="fill", fill_value=0)[..., 0]
+class _Mixture(Law):
+    """Its values are those of all its parts, whereas NumPyro gives it the support of one."""
+
+    def __init__(self, weights: Sequence[Any], parts: Sequence[Law]) -> None:
+        self.parts = [(positive(weight), part) for weight, part in zip(weights, parts, strict=True)]
+
+    def bounds(self) -> tuple[Any, Any]:
+        lows, highs = zip(*(part.bounds() for _, part in self.parts), strict=True)
+        low = functools.reduce((jnp if is_traced(lows) else np).minimum, lows)
+        if any(high is None for high in highs):
+            return low, None
+        return low, functools.reduce((jnp if is_traced(highs) else np).maximum, highs)
+
+    def mass(self, value: Any, size: int) -> Array:
+        total = jnp.zeros(())
+        for weight, part in self.parts:
+            low = part.bounds()[0]
+            total += weight * (value >= low) * positive(part.mass(jnp.where(value >= low, value, low), size))
+        return total
+
+    def split(self, cap: Array, size: int) -> tuple[Array, Array]:
+        table, tail = jnp.zeros(size), jnp.zeros(())
+        for weight, part in self.parts:
+            its_table, its_tail = part.split(cap, size)
+            table, tail = table + weight[..., None] * its_table, tail + weight * its_tail
+        return table, tail
 
 
-def _log_factorial(count: Any, size: int) -> Array:
-    """From a table where that reaches, because XLA would work out a log gamma again for every gradient."""
-    if size:
-        return jnp.asarray(gammaln(np.arange(size) + 1.0))[jnp.clip(count, 0, size - 1).astype(int)]
-    return jax.scipy.special.gammaln(jnp.maximum(count, 0) + 1.0)
+class _SameFamily(Law):
+    """A mixture whose parts lie along the last axis of one law."""
+
+    def __init__(self, law: Any) -> None:
+        super().__init__(law)
+        self.weights, self.parts = _shares(law), read(law.component_distribution)
+
+    def mass(self, value: Any, size: int) -> Array:
+        return (self.weights * positive(self.parts.mass(value[..., None], size))).sum(axis=-1)
+
+    def split(self, cap: Array, size: int) -> tuple[Array, Array]:
+        table, tail = self.parts.split(cap[..., None], size)
+        return (self.weights[..., None] * table).sum(axis=-2), (self.weights * tail).sum(axis=-1)
 
 
-def _binomial(trials: Any, chance: Array, wins: Array, size: int) -> Array:
-    inner, losses = (chance > 0) & (chance < 1), trials - wins
-    safe = jnp.where(inner, chance, 0.5)
-    ways = _log_factorial(trials, size) - _log_factorial(wins, size) - _log_factorial(losses, size)
-    found = jnp.exp(ways + wins * jnp.log(safe) + losses * jnp.log1p(-safe))
-    found = jnp.where(inner, found, jnp.where(chance > 0.5, losses, wins) == 0)
-    sound = (abs(chance - 0.5) <= 0.5 + ROW_TOLERANCE) & (trials % 1 == 0)
-    return jnp.where(sound, jnp.where(losses < 0, 0.0, found), jnp.nan)
+class _NonZero(Law):
+    """A law given that its value is not 0. It has no chances if that cannot happen."""
+
+    def __init__(self, whole: Law) -> None:
+        self.whole = whole
+
+    def bounds(self) -> tuple[Any, Any]:
+        return self.whole.bounds()
+
+    def mass(self, value: Any, size: int) -> Array:
+        return (value != 0) * self.whole.mass(value, size) * self._scale()
+
+    def split(self, cap: Array, size: int) -> tuple[Array, Array]:
+        (table, tail), scale = self.whole.split(jnp.maximum(cap, 1), size + 1), self._scale()
+        return (np.arange(size) > 0) * table[..., :size] * scale[..., None], tail * scale
+
+    def _scale(self) -> Array:
+        table, tail = self.whole.split(jnp.ones((), int), 2)
+        rest = 1 - table[..., 0]
+        # The tail has the more digits. It is not the rest if there are values under 0, or if mass is missing.
+        share = jnp.where(abs(tail - rest) <= ROW_TOLERANCE, tail, rest)
+        return jnp.where(share > 0, 1 / jnp.where(share > 0, share, 1.0), 0.0)
 
 
-def _capped(capped: Capped, value: Array, size: int) -> Array:
-    law, terms = capped.law, size + _TAIL_TERMS
-    require_memory(8 * terms, f"Capped, with {size:,} values,", "use a lower n")
-    counts = jnp.arange(terms).reshape(-1, *[1] * len(law.batch_shape))
-    # A table of factorials would not reach to a Binomial's number of trials.
-    table = jnp.moveaxis(mass(law, counts, terms * isinstance(law, dist.Poisson)), 0, -1)
-    cap = jnp.asarray(capped.n)
-    # The tail is summed as far as the table goes, since 1 less the head would lose a small one to rounding.
-    rest = 1 - table.sum(axis=-1)
-    tail = jnp.where(np.arange(terms) >= cap[..., None], table, 0.0).sum(axis=-1)
-    tail += jnp.where(rest <= 4 * terms * jnp.finfo(table.dtype).eps, 0.0, rest)
-    tail = jnp.where(cap % 1 == 0, tail, jnp.nan)
-    return jnp.where(value < cap, _entry(table[..., :size], value), (value == cap) * tail)
+def _shares(mixture: Any) -> Array:
+    weights: Any = read(mixture.mixing_distribution)
+    if not isinstance(weights, laws.Categorical):
+        return positive(weights.split(jnp.zeros((), int), mixture.mixture_size)[0])
+    return positive(weights.chances())
+
+
+def _general_mixture(law: Any) -> Law:
+    for part in law.component_distributions:
+        if not (part.support.is_discrete or isinstance(unwrapped(part), dist.Delta)):
+            raise TSMDPError(f"a mixture of counts cannot hold a {type(part).__name__}, which is continuous")
+    return _Mixture(list(jnp.moveaxis(_shares(law), -1, 0)), list(map(read, law.component_distributions)))
+
+
+def _gated(law: Any, otherwise: Law) -> Law:
+    """Return the law that is 0 with the chance of the gate."""
+    if (logits := getattr(law, "gate_logits", None)) is None:
+        return _Mixture([law.gate, 1 - law.gate], [laws.Point(0), otherwise])
+    return _Mixture([jax.nn.sigmoid(logits * 1.0), jax.nn.sigmoid(-logits * 1.0)], [laws.Point(0), otherwise])
+
+
+CLOSED_FORMS: dict[type, Callable[[Any], Law]] = {
+    **dict.fromkeys([dist.BernoulliProbs, dist.BernoulliLogits], laws.Bernoulli),
+    **dict.fromkeys([dist.BinomialProbs, dist.BinomialLogits], laws.Binomial),
+    **dict.fromkeys([dist.CategoricalProbs, dist.CategoricalLogits], laws.Categorical),
+    **dict.fromkeys([dist.GeometricProbs, dist.GeometricLogits], laws.Geometric),
+    **dict.fromkeys([dist.GammaPoisson, dist.NegativeBinomialLogits], laws.NegativeBinomial),
+    **dict.fromkeys(
+        [discrete.ZeroInflatedProbs, discrete.ZeroInflatedLogits],
+        lambda law: _gated(law, read(law.base_dist)),
+    ),
+    discrete.HurdleProbs: lambda law: _gated(law, _NonZero(read(law.base_dist))),
+    dist.BetaBinomial: laws.BetaBinomial,
+    dist.BetaNegativeBinomial: laws.BetaNegativeBinomial,
+    dist.Delta: lambda law: laws.Point(law.v),
+    dist.DiscreteUniform: laws.DiscreteUniform,
+    dist.MixtureGeneral: _general_mixture,
+    dist.MixtureSameFamily: _SameFamily,
+    dist.OrderedLogistic: laws.OrderedLogistic,
+    dist.Poisson: laws.Poisson,
+    Capped: _Capped,
+}
+
+
+def unwrapped(law: Any) -> Any:
+    """Return the law without the wrappers that only change its shape."""
+    while isinstance(law, dist.Independent | dist.ExpandedDistribution):
+        law = law.base_dist
+    return law
+
+
+def family(law: Any, known: Any) -> type | None:
+    """Return the nearest of the law's classes among those `known`, unless a subclass has its own `log_prob`."""
+    nearest = next((kind for kind in type(law).__mro__ if kind in known), None)
+    return nearest if nearest and type(law).log_prob is nearest.log_prob else None
+
+
+def read(law: Any) -> Law:
+    """Return the closed form of a NumPyro law on whole numbers, or else one that reads its `log_prob`."""
+    kind = family(law := unwrapped(law), CLOSED_FORMS)
+    return CLOSED_FORMS[kind](law) if kind else Law(law)
