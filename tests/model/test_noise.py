@@ -20,6 +20,8 @@ import tsmdp_ppl as tp
 INF = np.inf
 # The caps, and the values that the plain laws keep within.
 CAPS, VALUES = [0, 1, 2, 7, 25, 300], np.arange(-2, 301)
+# The state that each value leads to. Those from 13 to 24 share one, and so do those from 26 to 299.
+PLACES = np.cumsum((VALUES <= 13) | np.isin(VALUES, [25, 26, 300])) - 1
 # Far enough for every small tail in the table.
 COUNTS = np.arange(-2, 60_000)
 
@@ -329,7 +331,7 @@ def assert_agree(row, draw, expected, size, caps):
     truth, shift = table(0), 1e-5
     weights = (truth > 1e-200) * np.random.default_rng(0).uniform(1, 2, truth.shape)
     with jax.enable_x64(True):
-        slopes, found = jax.jit(jax.grad(likelihood, has_aux=True))(np.zeros(len(row.cases)))
+        slopes, found = jax.device_get(jax.jit(jax.grad(likelihood, has_aux=True))(np.zeros(len(row.cases))))
     np.testing.assert_allclose(found, truth, rtol=1e-9, atol=1e-290)
     up, down = (np.log(np.where(weights > 0, table(by), 1)) for by in (shift, -shift))
     each = weights * (up - down) / (2 * shift)
@@ -341,12 +343,14 @@ def assert_agree(row, draw, expected, size, caps):
 @pytest.mark.parametrize(("name", "form"), [(name, form) for name in LAWS for form in LAWS[name].forms])
 def test_a_law_has_scipys_chances_and_slopes(name, form):
     def draw(law, cap):
-        return numpyro.sample("x", tp.Capped(law, cap) if form == "capped" else law) - VALUES[0]
+        value = numpyro.sample("x", tp.Capped(law, cap) if form == "capped" else law)
+        return jnp.array(PLACES)[value - VALUES[0]]
 
     def expected(chances):
-        return [capped(chances, cap) for cap in CAPS] if form == "capped" else [chances[: len(VALUES)]]
+        tables = [capped(chances, cap) for cap in CAPS] if form == "capped" else [chances[: len(VALUES)]]
+        return [np.bincount(PLACES, table) for table in tables]
 
-    assert_agree(LAWS[name], draw, expected, len(VALUES), CAPS if form == "capped" else [0])
+    assert_agree(LAWS[name], draw, expected, PLACES[-1] + 1, CAPS if form == "capped" else [0])
 
 
 @pytest.mark.parametrize("name", VECTORS)
@@ -449,7 +453,7 @@ def test_a_mean_of_zero_in_another_row_leaves_the_posterior_right():
     ends = [{"trading": 0, "last": sold} for sold in np.repeat([0, 1, 2], [3, 5, 6])]
     posterior = tp.fit(mdp, mdp.counts([{"trading": 1, "last": 0}] * 14, [{"only": 0}] * 14, ends))
     mean = integrate.quad(lambda x: x * density(x), 0, 60)[0] / integrate.quad(density, 0, 60)[0]
-    assert_chain_mean(np.ravel(posterior.draws["demand"]), mean)
+    assert_chain_mean(np.ravel(posterior.samples["demand"]), mean)
 
 
 @pytest.mark.parametrize("kinds", [1, 2, 4])

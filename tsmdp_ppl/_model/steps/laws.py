@@ -24,8 +24,8 @@ from tsmdp_ppl._util.compiler import is_traced
 _FEW_ENTRIES = 32
 # A tail under this is summed, since 1 less the head would lose it to rounding.
 _SMALL_TAIL = 1e-3
-# How many values beyond a cap are summed, for a law that has no closed form here and no fixed greatest value.
-FOREIGN_TERMS = 2048
+# How many values beyond a cap are summed, where the tail has no closed form and no fixed end.
+FURTHEST = 2048
 
 
 class Law:
@@ -55,14 +55,18 @@ class Law:
         The cap is from 0 to `size - 1`. A law that is known only by its `log_prob` may lack some mass, so its tail
         is summed. It gets no chances at all unless that sum has settled, and the whole comes to 1.
         """
-        high = self.bounds()[1]
-        endless = high is None or is_traced(high) or np.max(high) > size + 64 * FOREIGN_TERMS
-        terms = size + (FOREIGN_TERMS if endless else int(np.max(high)) + 1)
-        table = self._table(terms)
-        tail = _from(cap, table)
+        table, tail, settled = self._summed(cap, size)
         rounding = max(ROW_TOLERANCE, 1000 * float(jnp.finfo(table.dtype).eps))
-        sound = (abs(table.sum(axis=-1) - 1) <= rounding) & (terms * table[..., -1] <= 1e-9 * tail)
+        sound = settled & (abs(table.sum(axis=-1) - 1) <= rounding)
         return jnp.where(sound[..., None], table[..., :size], 0.0), jnp.where(sound, tail, 0.0)
+
+    def _summed(self, cap: Array, size: int) -> tuple[Array, Array, Array]:
+        """Return a long table, its sum from `cap`, and whether its last term is too small to matter."""
+        high = self.bounds()[1]
+        endless = high is None or is_traced(high) or np.max(high) > size + 8 * FURTHEST
+        terms = size + (FURTHEST if endless else max(int(np.max(high)), 0) + 1)
+        tail = _from(cap, table := self._table(terms))
+        return table, tail, terms * table[..., -1] <= 1e-9 * tail
 
     def _table(self, terms: int) -> Array:
         counts = jnp.arange(terms).reshape(-1, *[1] * self.rank)
@@ -176,8 +180,8 @@ class Binomial(Law):
         return _exp_where(self.sound & (losses >= 0), ways + value * self.win + losses * self.lose)
 
     def split(self, cap: Array, size: int) -> tuple[Array, Array]:
-        wins, sound = np.arange(_light_reach(size)), self.sound & (self.law.total_count >= 0)
-        losses = jnp.asarray(self.law.total_count)[..., None] - wins
+        wins, trials = np.arange(_light_reach(size)), jnp.asarray(self.law.total_count)
+        losses, sound = trials[..., None] - wins, self.sound & (trials >= 0)
         # A running product, since the factorial of a great many trials has too few digits.
         ways = jnp.cumsum(log((losses + 1.0) / np.maximum(wins, 1)) * (wins > 0), axis=-1)
         logs = ways + wins * self.win[..., None] + losses * self.lose[..., None]
@@ -206,10 +210,8 @@ class _Smooth(Law):
 
     def split(self, cap: Array, size: int) -> tuple[Array, Array]:
         table = self._table(size)
-        return table, _tail(table, cap, self._small_tail(cap), self.sound)
-
-    def _small_tail(self, cap: Array) -> Array:
-        return sum_from(cap, lambda value: self.mass(value, 0), self.rank)
+        small = sum_from(cap, lambda value: self.mass(value, size), self.rank)
+        return table, _tail(table, cap, small, self.sound)
 
 
 class NegativeBinomial(_Smooth):
@@ -238,10 +240,13 @@ class BetaNegativeBinomial(_Smooth):
         self.sound, self.arguments = _weights(law.concentration0 > 0, *arguments)
 
     def mass(self, value: Any, size: int) -> Array:
-        return _exp_where(self.sound, _log_beta_negative_binomial(value, *self.arguments))
+        more, stop, stops = self.arguments
+        at_zero = log_multisets(stop, stops) - log_multisets(more + stop, stops)
+        ways = log_multisets(stops, value) + log_multisets(more, value)
+        return _exp_where(self.sound, at_zero + ways - log_multisets(more + stop + stops, value))
 
 
-class BetaBinomial(_Smooth):
+class BetaBinomial(Law):
     """One of its two concentrations may be 0."""
 
     def __init__(self, law: Any) -> None:
@@ -255,12 +260,13 @@ class BetaBinomial(_Smooth):
         logs = ways - log_multisets(self.wins + self.losses, self.trials)
         return _exp_where(self.sound & (value <= self.trials), logs)
 
-    def _small_tail(self, cap: Array) -> Array:
-        """P(X >= cap) is P(Beta(wins, losses) > Beta(cap, trials - cap + 1)), which is this other law's tail."""
-        other = jnp.maximum(self.trials - cap + 1, 1), jnp.maximum(cap, 1.0), self.wins
-        rank = max(self.rank, jnp.ndim(cap))
-        tail = sum_from(self.losses, lambda at: jnp.exp(_log_beta_negative_binomial(at, *other)), rank)
-        return jnp.where(cap > self.trials, 0.0, tail)
+    def split(self, cap: Array, size: int) -> tuple[Array, Array]:
+        table, small, settled = self._summed(cap, size)
+        # With a concentration under 1, the chances rise again towards the greatest value.
+        settled = (settled & (self.losses >= 1)) | (self.trials < table.shape[-1])
+        tail = _tail(table, cap, small, self.sound)
+        sound = settled | (tail > _SMALL_TAIL)
+        return jnp.where(sound[..., None], table[..., :size], 0.0), jnp.where(sound, tail, 0.0)
 
 
 def entry(table: Array, index: Array) -> Array:
@@ -316,9 +322,3 @@ def _weights(sound: Any, *numbers: Any) -> tuple[Any, list[Array]]:
     for number in numbers:
         sound = sound & (number >= 0) & (number < np.inf)
     return sound, [jnp.where(sound, number, 1.0) for number in numbers]
-
-
-def _log_beta_negative_binomial(value: Any, more: Any, stop: Any, stops: Any) -> Array:
-    at_zero = log_multisets(stop, stops) - log_multisets(more + stop, stops)
-    ways = log_multisets(stops, value) + log_multisets(more, value)
-    return at_zero + ways - log_multisets(more + stop + stops, value)

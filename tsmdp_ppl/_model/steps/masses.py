@@ -66,8 +66,8 @@ class Capped(dist.Distribution):
 
 
 REMEDY = (
-    "Keep a chance from 0 to 1, a list of chances adding up to 1, and a rate or a count at least 0. If a law of "
-    f"your own reaches over {laws.FOREIGN_TERMS:,} values beyond its cap, list its capped chances in a Categorical"
+    "Keep a chance from 0 to 1, a list of chances adding up to 1, and a rate or a count at least 0. If a capped "
+    f"law reaches over {laws.FURTHEST:,} values beyond its cap, list its capped chances in a Categorical"
 )
 
 

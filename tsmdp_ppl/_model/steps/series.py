@@ -1,5 +1,6 @@
 """Logarithms and sums from which the chances of counts are made, with finite gradients at their edges."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,9 @@ from scipy import special
 
 # It stands for the logarithm of 0. Unlike -inf, it gives 0 when a count of 0 or a gradient multiplies it.
 NEVER = -1e20
-_STIRLING_FROM = 100.0
+# Stirling's series has every digit once its argument has been raised by this much.
+_SHIFT = 10
+_STIRLING: tuple[Any, ...] = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
 _DIRECT_TERMS = 32
 _GREGORY = (1 / 2, -1 / 12, 1 / 24, -19 / 720, 3 / 160, -863 / 60480, 275 / 24192, -33953 / 3628800)
 
@@ -36,15 +39,15 @@ def log_multisets(kinds: Any, count: Any) -> Array:
     inner = (kinds > 0) & (count > 0)
     one, other = jnp.where(inner, kinds, 1.0), jnp.where(inner, count + 1.0, 1.0)
     large, small = jnp.where(one > other, one, other), jnp.where(one > other, other, one)
-    step = small - 1
+    step, far = small - 1, large + _SHIFT
 
     def correction(x: Array) -> Array:
-        return (1 / 12 - (1 / 360 - (1 / x) ** 2 / 1260) * (1 / x) ** 2) / x
+        square = (1 / x) ** 2
+        return functools.reduce(lambda found, coefficient: found * square + coefficient, _STIRLING[::-1]) / x
 
-    far = jnp.maximum(large, _STIRLING_FROM / 2)
-    series = (far - 0.5) * jnp.log1p(step / far) + step * (jnp.log(far + step) - 1)
-    series += correction(far + step) - correction(far)
-    ratio = jnp.where(large > _STIRLING_FROM, series, gammaln(large + step) - gammaln(large))
+    ratio = (far - 0.5) * jnp.log1p(step / far) + step * (jnp.log(far + step) - 1)
+    ratio += correction(far + step) - correction(far)
+    ratio -= jnp.log1p(step[..., None] / (large[..., None] + np.arange(_SHIFT))).sum(axis=-1)
     return jnp.where(inner, ratio - gammaln(small), jnp.where(count > 0, NEVER, 0.0))
 
 
