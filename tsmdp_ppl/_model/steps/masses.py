@@ -147,7 +147,7 @@ class _NonZero(Law):
 
     def split(self, cap: Array, size: int) -> tuple[Array, Array]:
         (table, tail), scale = self.whole.split(jnp.maximum(cap, 1), size + 1), self._scale()
-        return (np.arange(size) > 0) * table[..., :size] * scale[..., None], tail * scale
+        return table[..., :size] * (np.arange(size) > 0) * scale[..., None], tail * scale
 
     def _scale(self) -> Array:
         table, tail = self.whole.split(jnp.ones((), int), 2)
@@ -210,7 +210,7 @@ def unwrapped(law: Any) -> Any:
 
 def family(law: Any, known: Any) -> type | None:
     """Return the nearest of the law's classes among those `known`, unless a subclass has its own `log_prob`."""
-    nearest = next((kind for kind in type(law).__mro__ if kind in known), None)
+    nearest: Any = next((kind for kind in type(law).__mro__ if kind in known), None)
     return nearest if nearest and type(law).log_prob is nearest.log_prob else None
 
 

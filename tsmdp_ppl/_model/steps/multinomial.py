@@ -34,7 +34,7 @@ def way(number: Array, trials: Any, kinds: int) -> Array:
         totals.append(jnp.where(fits, tried, 0.0).max(axis=-1))
         rest -= count_ways(totals[-1] - 1, among + 1)
     exists = number < count_ways(trials, kinds)
-    running = [exists * total for total in (0.0, *totals[::-1])] + [jnp.where(trials > 0, trials, 0)]
+    running: list[Any] = [0, *(exists * total for total in totals[::-1]), jnp.where(trials > 0, trials, 0)]
     return jnp.diff(jnp.stack(jnp.broadcast_arrays(*running), axis=-1), axis=-1).astype(int)
 
 
