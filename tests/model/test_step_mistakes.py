@@ -44,9 +44,6 @@ STEPS = {
     "'x' is a Poisson, which has no greatest value; use tp.Capped": lambda p: (
         lambda: ({}, sample("x", dist.Poisson(p)))
     ),
-    "build it from Binomials": lambda p: (
-        lambda: ({}, sample("x", dist.Multinomial(2, jnp.array([p, 1 - p])))[0])
-    ),
     "'x' is observed": lambda p: lambda: ({}, sample("x", dist.Bernoulli(p), obs=1)),
     r"state \(stock=2, mode=on\), action \(order=0\), the outcome x=1 has .* stock=3, but its values are 0 to 2": (
         lambda p: lambda stock: ({"stock": stock + sample("x", dist.Bernoulli(p))}, 0)

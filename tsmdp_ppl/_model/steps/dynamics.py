@@ -17,6 +17,7 @@ from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._model.steps.calling import UsersFunction, following, scalar
 from tsmdp_ppl._model.steps.constants import offer_checks, remembered
 from tsmdp_ppl._model.steps.folding import Evaluation
+from tsmdp_ppl._model.steps.masses import REMEDY
 from tsmdp_ppl._model.steps.noise import Noise, Outcome
 from tsmdp_ppl._model.steps.plain import CALLS, checked_rows, require_plain_condition, require_plain_meaning
 from tsmdp_ppl._model.steps.randomness import require_no_own_draws
@@ -224,8 +225,7 @@ class _Stepper:
                 raise TSMDPError(
                     f"the noise {self._sites()[index][0]!r} is no distribution in "
                     f"{self.rows.label(*first(bad))}: its valid "
-                    f"chances sum to {totals[first(bad)]:.7g}. Keep a chance from 0 to 1, "
-                    "and a rate or a count at least 0"
+                    f"chances sum to {totals[first(bad)]:.7g}. {REMEDY}"
                 )
         if (leaks := np.asarray(slots.leaks(chances))).any():
             *row, outcome = first(leaks)

@@ -15,6 +15,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from tsmdp_ppl._model.steps import primitives
+from tsmdp_ppl._model.steps.slopes import without_poles
 from tsmdp_ppl._util.compiler import is_traced, jaxpr_of
 
 T = TypeVar("T")
@@ -95,6 +96,7 @@ class _Interpreter:
         if name == "while" and not traced:
             return self._while(options, operands)
         if traced:
+            operands = without_poles(equation, operands) if self.in_text else operands
             return primitives.bind(equation, list(map(_staged, operands)))
         return primitives.apply(equation, operands)
 

@@ -18,6 +18,7 @@ from numpyro.primitives import Messenger
 
 from tsmdp_ppl._model.steps.calling import UsersFunction, scalar
 from tsmdp_ppl._model.steps.folding import Evaluation
+from tsmdp_ppl._model.steps.noise import arguments
 from tsmdp_ppl._model.steps.rows import Rows, Values
 from tsmdp_ppl._model.steps.undefined import require_defined
 from tsmdp_ppl._util.errors import TSMDPError
@@ -132,7 +133,7 @@ class _Given(Messenger):
         site["stop"] = True
         if site["type"] == "sample":
             site["value"] = self._values.pop(0) if self._values else 0
-            for at, leaf in enumerate(jax.tree.leaves(site["fn"]), 1):
+            for at, leaf in enumerate(arguments(site["fn"]), 1):
                 self.arguments[f"argument {at} of the noise {site['name']!r}"] = leaf
 
 
