@@ -73,8 +73,10 @@ def bus():
 
 
 @pytest.fixture
-def compilations():
+def compilations(monkeypatch):
     """A context manager that gives a list of the compilations made inside it."""
+    # The models that earlier tests dropped must not have JAX's caches cleared in the middle of this one.
+    monkeypatch.setattr("tsmdp_ppl._util.compiler._DROPPED_BEFORE_CLEARING", np.inf)
 
     @contextlib.contextmanager
     def watch():

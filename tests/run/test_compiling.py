@@ -1,10 +1,14 @@
 """What is compiled once is not compiled again, and the user is told of the wait."""
 
+import gc
 import json
+import os
 import subprocess
 import sys
 
 import jax
+import jax.extend
+import jax.numpy as jnp
 import nbclient
 import nbformat
 import numpy as np
@@ -15,6 +19,7 @@ from examples import one_row, row_counts
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
+from tsmdp_ppl._util import compiler
 
 COUNTED = """
 import json, sys, jax, tsmdp_ppl as tp
@@ -60,6 +65,44 @@ def test_a_second_process_compiles_nothing_after_use_cache(named, tmp_path, monk
     assert first[2] > 0
     assert second == [pytest.approx(2), first[2], 0]
     assert [path.name for path in tmp_path.iterdir()] == ["named" if named else "default"]
+
+
+@pytest.mark.usefixtures("users_cache")
+def test_the_cache_loses_its_damaged_entries_whatever_their_date_and_keeps_to_its_size(tmp_path):
+    def stderr():
+        command = [sys.executable, "-c", COUNTED, str(tmp_path)]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+    stderr()
+    entry = max(tmp_path.glob("*-cache"), key=lambda path: path.stat().st_size)
+    entry.write_bytes(entry.read_bytes()[:100])
+    os.utime(entry, (0, 0))
+    # Whole, too large, and with no note of its last use, as when the process that wrote it was killed.
+    unused = tmp_path / f"unused-{'0' * 64}-cache"
+    unused.write_bytes(min(tmp_path.glob("*lambda*-cache")).read_bytes())
+    os.truncate(unused, 2**27)
+    assert stderr() == ""
+    assert entry.stat().st_size > 100 and not unused.exists()
+
+
+def test_use_cache_leaves_a_file_of_xla_flags_alone(tmp_path, monkeypatch):
+    (tmp_path / "flags.txt").write_text("--xla_cpu_enable_fast_math=false")
+    monkeypatch.setenv("XLA_FLAGS", str(tmp_path / "flags.txt"))
+    assert json.loads(subprocess.check_output([sys.executable, "-c", COUNTED]))[0] == pytest.approx(2)
+
+
+def test_models_that_were_dropped_leave_no_programs_behind(monkeypatch):
+    def programs_after(sizes):
+        for size in sizes:
+            # An operation outside any trace, for which JAX keeps a program too.
+            tp.solve(tp.MDP(np.full((size, 1, size), 1 / size), jnp.arange(size)[:, None]))
+        gc.collect()
+        return len(jax.extend.backend.get_backend().live_executables())
+
+    # Small limits, so that a few models reach the level.
+    for name in ("_SHAPES_KEPT", "_PROGRAMS_KEPT", "_DROPPED_BEFORE_CLEARING"):
+        monkeypatch.setattr(compiler, name, 1, raising=False)
+    assert programs_after([2, 3, 4]) >= programs_after([5, 6, 7])
 
 
 def test_a_cache_folder_that_cannot_be_made_is_refused(tmp_path, monkeypatch):

@@ -68,6 +68,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def console() -> NoReturn:
     with contextlib.suppress(TSMDPError):  # no home, or a read-only one: go without
         use_cache()
+    # JAX then compiles afresh, and the next command removes the damaged entry.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     gc.freeze()
     sys.exit(main())
 

@@ -1,9 +1,9 @@
 """Compiling, which is most of what a user waits for: do it with the right options, and never twice."""
 
-import collections
 import functools
 import hashlib
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +17,10 @@ from tsmdp_ppl._util.progress_bar import compiling
 # JAX 0.10 can still emit CPU kernels directly, which compiles them a third faster. Later versions refuse the option.
 _DIRECT_EMITTERS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
 _UNOPTIMISED = {"xla_backend_optimization_level": 0}
-_PROGRAMS_KEPT = 128
-_programs: collections.OrderedDict[bytes, Any] = collections.OrderedDict()
-_programs_lock = threading.Lock()
+# A program takes several MiB and up to some hundreds of memory mappings, of which Linux allows 65,530.
+_SHAPES_KEPT = 16  # by each `Compiled`
+_PROGRAMS_KEPT = 32  # for the next model, even if no `Compiled` needs them any more
+_DROPPED_BEFORE_CLEARING = 64
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
@@ -64,10 +65,11 @@ class Compiled:
             *((leaf.shape, leaf.dtype) if hasattr(leaf, "dtype") else type(leaf) for leaf in leaves),
         )
         with self._lock:
-            if kind not in self._prepared:
+            if (program := self._prepared.get(kind)) is None:
                 with compiling(shown):
-                    self._prepared[kind] = self._compile(leaves, structure)
-            return self._prepared[kind]
+                    program = self._compile(leaves, structure)
+            _keep(self._prepared, kind, program, _SHAPES_KEPT)
+            return program
 
     def _compile(self, leaves: list[Any], structure: Any) -> Callable[[list[Any]], Any]:
         traced, result = jax.make_jaxpr(self._function, return_shape=True)(*structure.unflatten(leaves))
@@ -78,7 +80,9 @@ class Compiled:
             return jax.core.eval_jaxpr(jaxpr_of(traced), parts, *leaves)
 
         options = _compiler_options() | (_UNOPTIMISED if self._brief else {})
-        executable = _shared(jax.jit(program, keep_unused=True).lower(constants, leaves), options)
+        executable = _PROGRAMS.executable(
+            jax.jit(program, keep_unused=True).lower(constants, leaves), options
+        )
         results = jax.tree.structure(result)
         return lambda leaves: jax.tree.unflatten(results, executable(constants, leaves))
 
@@ -99,20 +103,47 @@ def _distinct(constants: list[Any]) -> tuple[list[Any], list[Any]]:
     return [jax.device_put(array) for _, array in found.values()], places
 
 
-def _shared(lowered: Any, options: dict[str, Any]) -> Any:
-    text = lowered.as_text()
-    arguments = text.partition("@main(")[2].partition("\n")[0].count("%arg")
-    # The text does not show a call back into Python, nor an inner `jit`'s arrays, which JAX 0.12 passes by itself.
-    if "callback" in text or arguments != lowered.in_tree.num_leaves:
+class _Programs:
+    """The programs that are in use or were used lately, by their text."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._alive: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
+        self._latest: dict[bytes, Any] = {}
+        self._made = 0  # those that are alive, and those dropped since JAX's caches were last cleared
+
+    def executable(self, lowered: Any, options: dict[str, Any]) -> Any:
+        text = lowered.as_text()
+        arguments = text.partition("@main(")[2].partition("\n")[0].count("%arg")
+        # The text does not show a call back into Python, nor an inner `jit`'s arrays, which JAX 0.12 passes by itself.
+        if "callback" in text or arguments != lowered.in_tree.num_leaves:
+            return self._compile(lowered, options)
+        key = hashlib.sha256(f"{text}{options}{lowered.in_avals}{lowered.out_info}".encode()).digest()
+        found = self._alive.get(key) or self._compile(lowered, options)
+        with self._lock:
+            self._alive[key] = found
+            _keep(self._latest, key, found, _PROGRAMS_KEPT)
+        return found
+
+    def _compile(self, lowered: Any, options: dict[str, Any]) -> Any:
+        with self._lock:
+            # JAX keeps a trace of each operation at each shape for ever, and the code of those that ran at once.
+            if self._made - len(self._alive) >= _DROPPED_BEFORE_CLEARING:
+                jax.clear_caches()
+                self._made = len(self._alive)
+            self._made += 1
         return lowered.compile(options)
-    key = hashlib.sha256(f"{text}{options}{lowered.in_avals}{lowered.out_info}".encode()).digest()
-    found = _programs.get(key) or lowered.compile(options)
-    with _programs_lock:
-        _programs[key] = found
-        _programs.move_to_end(key)
-        if len(_programs) > _PROGRAMS_KEPT:
-            _programs.popitem(last=False)
-    return found
+
+
+_PROGRAMS = _Programs()
+
+
+def _keep(kept: dict[Any, Any], key: Any, value: Any, limit: int) -> None:
+    """Make this the latest entry, and drop the one that was used longest ago if there are too many."""
+    kept.pop(key, None)
+    kept[key] = value
+    while len(kept) > limit:
+        del kept[next(iter(kept))]
 
 
 @functools.cache
