@@ -122,9 +122,9 @@ def test_dayfirst_settles_a_swap(log_of):
         ("week", [2, 1, 2]),
     ],
 )
-def test_a_sorted_log_whose_times_cannot_be_used_is_still_read_with_a_warning(log_of, title, times):
-    with pytest.warns(tp.TSMDPWarning, match=f"'{title}' is not used.*file's order"):
-        assert moves(log_of({title: times, "state": [1, 2, 3]})) == FORWARDS
+def test_a_sorted_log_whose_times_cannot_be_used_is_refused_until_they_are_set_aside(log_of, title, times):
+    with pytest.raises(tp.TSMDPError, match=re.escape("ignore the times with columns={'time': None}")):
+        log_of({title: times, "state": [1, 2, 3]})
     assert moves(log_of({title: times, "state": [1, 2, 3]}, columns={"time": None})) == FORWARDS
     with pytest.raises(tp.TSMDPError):
         log_of({title: times, "state": [1, 2, 3]}, period=1)
@@ -335,8 +335,8 @@ def test_durations_that_belong_to_the_row_above_bring_a_warning(log_of, centre):
     "times", [{"time": ["22:00", "23:00", "0:00"]}, {"week": [51, 52, 1]}, {"month": [11, 12, 1]}]
 )
 def test_times_that_begin_again_are_not_sorted(log_of, centre, times):
-    with pytest.warns(tp.TSMDPWarning, match="as if they began again"):
-        log = log_of(times | {"state": [1, 2, 3]})
-    assert moves(log) == FORWARDS
+    with pytest.raises(tp.TSMDPError, match="as if they began again.*--column time=-"):
+        log_of(times | {"state": [1, 2, 3]})
+    assert moves(log_of(times | {"state": [1, 2, 3]}, columns={"time": None})) == FORWARDS
     with pytest.raises(tp.TSMDPError, match="as if they began again"):
         log_of(times | {"waiting": [1, 2, 1], "staff": 1}, centre, period="1h" if "time" in times else 1)

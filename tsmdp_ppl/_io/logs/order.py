@@ -14,10 +14,6 @@ from tsmdp_ppl._io.logs.reading import Reading
 from tsmdp_ppl._io.logs.table import Column
 from tsmdp_ppl._util.errors import TSMDPError
 
-_FILE_ORDER = (
-    f"; the rows are taken in the file's order. To say that this is right, use {option('time', None)}"
-)
-
 
 class Order(NamedTuple):
     rows: np.ndarray  # [N] of the table
@@ -36,10 +32,6 @@ class Order(NamedTuple):
         return self._replace(rows=self.rows[places], unit=self.unit[places], clock=clock)
 
 
-class _Harmless(TSMDPError):
-    """The times cannot be used, but nothing in them speaks against the file's order."""
-
-
 def put_in_order(reading: Reading) -> Order:
     unit, names = _units(reading)
     rows = np.argsort(unit, kind="stable")
@@ -51,14 +43,16 @@ def put_in_order(reading: Reading) -> Order:
     try:
         return _by_time(reading, in_file)
     except TSMDPError as error:
-        measured = reading.period or (reading.family.layout.timed and "duration" not in reading.at)
-        if not reading.of_transitions and (measured or not isinstance(error, _Harmless)):
-            raise TSMDPError(str(error)) from None
-        reason = reading.give_up("time", error)
-        reading.at.pop("time of day", None)
-        if not reading.of_transitions:
-            reading.concerns.append(reason + _FILE_ORDER)
-        return in_file
+        if reading.of_transitions:  # their counts do not depend on their order
+            reading.give_up("time", error)
+            reading.at.pop("time of day", None)
+            return in_file
+        if reading.period or (reading.family.layout.timed and "duration" not in reading.at):
+            raise
+        raise TSMDPError(
+            f"{error}. Or, if each unit's rows are already in order and none is missing or repeated, ignore the "
+            f"times with {option('time', None)}"
+        ) from None
 
 
 def _units(reading: Reading) -> tuple[np.ndarray, list[str]]:
@@ -71,7 +65,7 @@ def _units(reading: Reading) -> tuple[np.ndarray, list[str]]:
     if not column or "id" not in reading.at:
         return np.zeros(len(reading.table), dtype=int), [""]
     # Spreadsheets turn 7 into 7.0.
-    texts = [re.sub(r"^(\d+)\.0$", r"\1", " ".join(text.split())) for text in column.texts]
+    texts = [re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(text.split())) for text in column.texts]
     # Sorted, so that sums of rewards are rounded alike in whatever order the rows come.
     codes, names = pd.factorize(np.array(texts, dtype=object), sort=True)
     loose = pd.Series(
@@ -103,27 +97,21 @@ def _time_column(reading: Reading) -> Column:
 
 def _by_time(reading: Reading, in_file: Order) -> Order:
     table, title = reading.table, reading.table.titles[reading.at["time"]]
-    cyclic = cycle_of(title) is not None
-    guessed = "time" not in reading.header.named and (is_date(title) or cyclic)
     column, plain = _time_column(reading), bool(reading.period and not reading.period.in_seconds)
     read = functools.partial(
         readings, decimal_point=table.decimal_point, dayfirst=reading.dayfirst, plain=plain
     )
-    try:
-        clocks = table.convert(column, "time", read) if column.given.any() else []
-    except TSMDPError as error:
-        raise (_Harmless if guessed else TSMDPError)(str(error)) from None
+    clocks = table.convert(column, "time", read) if column.given.any() else []
     ways = [
         in_file._replace(clock=Clock(column.spread(ticks, 0)[in_file.rows], second), times=column)
         for ticks, second in clocks
     ]
     given = column.given[column.codes]
-    if len(ways) > 1 or not given.all():
-        kind = _Harmless if all(_is_sorted(way.take(given[way.rows])) for way in ways) else TSMDPError
-        if not given.all():
-            raise kind(str(reading.missing(given.argmin(), "time", "")))
+    if not given.all():
+        raise reading.missing(given.argmin(), "time", "")
+    if len(ways) > 1:
         row = in_file.rows[np.argmax(_ticks(ways[0]) != _ticks(ways[1]))]
-        raise kind(
+        raise TSMDPError(
             f"{table.place(row)}: the day and the month of {column.text(row)!r} could be swapped; say which comes "
             "first with dayfirst=True or False (--dayfirst or --no-dayfirst)"
         )
@@ -136,7 +124,7 @@ def _by_time(reading: Reading, in_file: Order) -> Order:
         return order  # a clock's readings are rounded, so two jumps may show the same
     if reading.of_transitions and ("id" not in reading.at or "count" in reading.at):
         return order
-    return _without_copies(reading, order, harmless=guessed and (sorted_already or cyclic))
+    return _without_copies(reading, order)
 
 
 def _require_no_wrap(reading: Reading, order: Order, title: str) -> None:
@@ -150,13 +138,13 @@ def _require_no_wrap(reading: Reading, order: Order, title: str) -> None:
     steps = np.where(order.continued[:-1], np.diff(ticks), 0)
     if (steps > 0).any() and (falls := steps < 0).any() and steps[falls].max() < -cycle / 2:
         before, after = order.rows[falls.argmax() :][:2]
-        raise _Harmless(
+        raise TSMDPError(
             f"the times go from {order.times.text(before)!r} to {order.times.text(after)!r} at "
             f"{reading.table.place(after)}, as if they began again; give whole dates, or sort the rows"
         )
 
 
-def _without_copies(reading: Reading, order: Order, *, harmless: bool) -> Order:
+def _without_copies(reading: Reading, order: Order) -> Order:
     table, ticks = reading.table, _ticks(order)
     tied = np.flatnonzero(order.continued[:-1] & (ticks[1:] == ticks[:-1]))
     if not len(tied):
@@ -177,7 +165,7 @@ def _without_copies(reading: Reading, order: Order, *, harmless: bool) -> Order:
             reading.concerns.append(
                 f"{same}, and both are counted; remove one, or ignore the times with {option('time', None)}"
             )
-        raise (_Harmless if harmless else TSMDPError)(f"{same}, but differ; remove one or, {units}")
+        raise TSMDPError(f"{same}, but differ; remove one or, {units}")
     if "id" not in reading.at:
         reading.concerns.append(f"{same}, and such copies are counted once; {units}")
     reading.left_out["an exact copy"] = table.places[np.sort(order.rows[tied + 1])]
