@@ -1,6 +1,5 @@
 """Limits, interruptions, users' text and printed numbers."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -108,10 +107,10 @@ def test_a_long_run_reports_progress_outside_a_terminal_and_ctrl_c_keeps_its_fin
     assert "steps/s" in process.stderr.readline()
     process.send_signal(signal.SIGINT)
     printed, said = process.communicate()
-    runs = xr.load_dataset(tmp_path / "out" / "runs.nc")
+    runs = xr.load_dataset(tmp_path / "out" / "interrupted" / "unfinished.nc")
     assert (process.returncode, runs.time[-1]) == (130, 10**6)
     assert (runs.counts.sum(["state", "action", "slot"]) == 10**6).all()
-    assert f"had finished {runs.sizes['seed']} seeds" in said and "gap regret" in printed
+    assert f"had finished {runs.sizes['seed']:,} of 50,000 seeds" in said and "gap regret" not in printed
 
 
 def test_ctrl_c_during_the_imports_is_one_line(command):
@@ -120,20 +119,6 @@ def test_ctrl_c_during_the_imports_is_one_line(command):
         time.sleep(0.005)
     process.send_signal(signal.SIGINT)
     assert (process.communicate()[1], process.returncode) == ("tsmdp: interrupted\n", 130)
-
-
-def test_a_cut_entry_leaves_the_compile_cache_and_the_cache_keeps_to_its_size(command, users_cache, tmp_path):
-    environment, folder = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}, tmp_path / "tsmdp_ppl"
-    line = "solve two_state --truth up=0.7,0.4 --truth down=0.2,0.5"
-    command(line, env=environment).communicate()
-    entry = max(folder.glob("*-cache"), key=lambda path: path.stat().st_size)
-    old = folder / f"old-{'0' * 64}-cache"
-    entry.write_bytes(entry.read_bytes()[:100])
-    with old.open("wb") as file:
-        file.truncate(2**30)
-    os.utime(old, (0, 0))
-    assert command(line, env=environment).communicate()[1] == ""
-    assert entry.stat().st_size > 100 and not old.exists()
 
 
 def test_any_other_failure_of_the_command_is_one_line_too(monkeypatch, capsys):

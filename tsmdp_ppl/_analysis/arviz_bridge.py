@@ -23,6 +23,11 @@ def container(groups: dict[str, xr.Dataset]) -> Any:
     )
 
 
+def as_tree(data: Any) -> xr.DataTree:
+    """What `container` returned, as a `DataTree` for either generation."""
+    return data if isinstance(data, xr.DataTree) else data.to_datatree()
+
+
 def untied(log_likelihood: np.ndarray) -> np.ndarray:
     """`log_likelihood[points, draws]`, with noise of about 1e-9 on the points that have many equal values.
 

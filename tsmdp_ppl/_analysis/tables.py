@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -11,6 +12,7 @@ from tsmdp_ppl._io.runs_file import CURVES, RUNS_FORMAT
 from tsmdp_ppl._io.truths import same_truths, with_truth_ids
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 from tsmdp_ppl._util.files import require_format
+from tsmdp_ppl._util.text import escaped
 
 Results: TypeAlias = xr.Dataset | Sequence[xr.Dataset] | Mapping[str, xr.Dataset] | pd.DataFrame
 
@@ -106,6 +108,11 @@ def _require_runs(runs: xr.Dataset, source: object) -> None:
     for name in ("seed", "time", *CURVES, "epochs_cut", "learner", "epoch_rule", "model", "truth"):
         if name not in present:
             raise TSMDPError(f"{source} lacks {name!r}; {_NOT_RESULTS}")
+    if runs.sizes.get("seed", 1) < (asked := runs.attrs.get("seeds_asked_for", 0)):
+        raise TSMDPError(
+            f"{source} holds only the first of {asked:,} seeds to finish, which are not typical; run the others, "
+            'and join the two with xarray.concat(..., "seed")'
+        )
 
 
 def read_runs(file: Any, source: object, otherwise: str) -> xr.Dataset:
@@ -199,14 +206,18 @@ def tidy(runs: xr.Dataset) -> pd.DataFrame:
 
 
 def write_csv(table: pd.DataFrame, path: Any) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write to a path or a stream. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def as_text(cell: Any) -> Any:
-        return (
-            f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-        )
+        return escaped(cell) if isinstance(cell, str) else cell
 
     texts = {
         name: table[name].map(as_text) for name in table if not pd.api.types.is_numeric_dtype(table[name])
     }
-    table.assign(**texts).rename(columns=as_text).to_csv(path, index=False)
+    # pandas would write the system's line end, which a stream then translates a second time.
+    table.assign(**texts).rename(columns=as_text).to_csv(path, index=False, lineterminator="\n")
+
+
+def write_netcdf(data: xr.Dataset | xr.DataTree, path: Path, encoding: Any = None) -> None:
+    """Build the file in memory, since HDF5 crashes the process if one of its own writes fails."""
+    path.write_bytes(data.to_netcdf(engine="h5netcdf", encoding=encoding))

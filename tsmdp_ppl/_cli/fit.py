@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from tsmdp_ppl import plots
+from tsmdp_ppl._analysis.arviz_bridge import as_tree
 from tsmdp_ppl._analysis.fit import Posterior, fit
 from tsmdp_ppl._analysis.recommendation import Recommendation, interval, unit_of
-from tsmdp_ppl._analysis.tables import write_csv
+from tsmdp_ppl._analysis.tables import write_csv, write_netcdf
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import logs, output, printing, report
 from tsmdp_ppl._io.logs.reader import Log, details
@@ -73,7 +74,7 @@ def execute(arguments: argparse.Namespace) -> None:
             arguments.log.name, arguments.period, log, posterior, check, advice, concerns
         )
         writers = (
-            lambda path: posterior.to_arviz().to_netcdf(str(path), engine="h5netcdf"),
+            lambda path: _save_posterior(posterior, path),
             lambda path: _save_figure(posterior, advice, weights, path),
             lambda path: write_csv(advice.table, path),
             lambda path: path.write_text(report.page(findings), encoding="utf-8", errors="replace"),
@@ -99,6 +100,17 @@ def _advice_record(advice: Recommendation) -> dict[str, Any]:
         "groups": advice.groups.to_dict("index"),
         "table": advice.table.to_dict("records"),
     }
+
+
+def _save_posterior(posterior: Posterior, path: Path) -> None:
+    tree = as_tree(posterior.to_arviz())
+    compressed = {
+        group.path: {
+            name: {"zlib": True} for name, part in group.data_vars.items() if part.dtype.kind in "bif"
+        }
+        for group in tree.children.values()
+    }
+    write_netcdf(tree, path, compressed)
 
 
 def _save_figure(

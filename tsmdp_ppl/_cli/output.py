@@ -3,12 +3,13 @@
 import argparse
 import os
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tsmdp_ppl._util import folders
 from tsmdp_ppl._util.errors import TSMDPError
-from tsmdp_ppl._util.files import as_path, replacing
+from tsmdp_ppl._util.files import as_path
 
 
 def add_out(parser: argparse.ArgumentParser, files: Sequence[str], default: str = "") -> None:
@@ -18,6 +19,7 @@ def add_out(parser: argparse.ArgumentParser, files: Sequence[str], default: str 
     parser.add_argument(
         "--overwrite", action="store_true", help="replace those files if the folder is in use"
     )
+    parser.set_defaults(files=files)
 
 
 def check_out(arguments: argparse.Namespace) -> None:
@@ -30,17 +32,21 @@ def check_out(arguments: argparse.Namespace) -> None:
         raise TSMDPError(f"--out needs a folder, and {nearest} is not one")
     if not os.access(nearest, os.W_OK):
         raise TSMDPError(f"--out cannot be written: no permission for {nearest}")
-    if nearest == out and any(out.iterdir()) and not arguments.overwrite:
+    if nearest == out and folders.contents(out) and not arguments.overwrite:
         raise TSMDPError(f"{out} already exists and is not empty; choose another --out, or add --overwrite")
+    folders.require_replaceable(out, arguments.files)
 
 
-def write_out(arguments: argparse.Namespace, writers: Mapping[str, Callable[[Path], object]]) -> None:
-    # Again, because another command may have filled the folder while this one ran.
-    check_out(arguments)
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    for name, write in writers.items():
-        with replacing(arguments.out / name) as path:
-            write(path)
+def write_out(
+    arguments: argparse.Namespace,
+    writers: Mapping[str, Callable[[Path], object]],
+    outdated: Iterable[str] = (),
+) -> None:
+    """Write all these files and remove the `outdated` ones, or leave the folder as it was."""
+    with folders.sole_writer(arguments.out):
+        # Again, because another command may have filled the folder while this one ran.
+        check_out(arguments)
+        folders.replace_files(arguments.out, writers, outdated)
     if not arguments.json:
         print(f"\nwrote {', '.join(writers)} to {arguments.out}")
 

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tsmdp_ppl._analysis.tables import CURVE_LABELS, as_table, read_runs, varied
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import output, printing
 from tsmdp_ppl._experiments.store import load_sweep
+from tsmdp_ppl._util.errors import TSMDPError
 from tsmdp_ppl._util.files import as_path
 from tsmdp_ppl._util.text import file_names
 
@@ -54,7 +56,14 @@ def execute(arguments: argparse.Namespace) -> None:
         )
     for option, name in file_names(varied_options(table)).items():
         writers[f"against-{name}.png"] = functools.partial(_save_against, table, option, variable)
-    output.write_out(arguments, writers)
+    others = sorted({path.name for path in arguments.out.glob("*.png")} - writers.keys())
+    # An option may have any name, so such a figure cannot be told from a file of the user's.
+    if doubtful := [name for name in others if name.startswith("against-")]:
+        raise TSMDPError(
+            f"{arguments.out / doubtful[0]} is not a figure of these results, and would be taken for one; move or "
+            "delete it, or choose another --out"
+        )
+    output.write_out(arguments, writers, [name for name in others if re.fullmatch(r"curves-\d+\.png", name)])
 
 
 def _load(source: Path) -> xr.Dataset | pd.DataFrame:

@@ -6,7 +6,7 @@ from pathlib import Path
 from tsmdp_ppl import plots
 from tsmdp_ppl._analysis.replay import Replay, draws_of, replay
 from tsmdp_ppl._analysis.summary import summarize
-from tsmdp_ppl._analysis.tables import write_csv
+from tsmdp_ppl._analysis.tables import write_csv, write_netcdf
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import output, printing, scenario
 from tsmdp_ppl._experiments.names import LEARNERS
@@ -47,7 +47,7 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.out:
         writers = (
             lambda path: write_csv(run.steps, path),
-            lambda path: run.epochs.to_netcdf(path, engine="h5netcdf"),
+            lambda path: write_netcdf(run.epochs, path),
             lambda path: _save_figure(run, f"{repr(run).splitlines()[0]}; truth: {setting.text}", path),
         )
         output.write_out(arguments, dict(zip(_FILES, writers, strict=True)))

@@ -1,6 +1,8 @@
 """Simulate a learner on a true MDP over many seeds, and report its regret."""
 
 import argparse
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import xarray as xr
 
 from tsmdp_ppl import plots
 from tsmdp_ppl._analysis.summary import summarize
-from tsmdp_ppl._analysis.tables import CURVE_LABELS, combined, tidy, write_csv
+from tsmdp_ppl._analysis.tables import CURVE_LABELS, combined, tidy, write_csv, write_netcdf
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import output, printing, scenario
 from tsmdp_ppl._experiments.names import LEARNERS
@@ -20,6 +22,8 @@ from tsmdp_ppl._util.errors import warn
 from tsmdp_ppl._util.text import in_column
 
 _FILES = ("runs.nc", "runs.csv", "regret.png")
+_UNFINISHED = "unfinished.nc"
+Writers = dict[str, Callable[[Path], object]]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,21 +53,38 @@ def execute(arguments: argparse.Namespace) -> None:
         for learner in learners:
             parts.append(simulate(learner, setting.truth, **options))
     except KeyboardInterrupt as stop:
-        if isinstance(stop, Interrupted):
-            parts.append(stop.runs)
-            for concern in stop.concerns:
-                warn(concern)
-        if parts:
-            warn(
-                f"stopped early: {parts[-1].attrs['learner']} had finished {parts[-1].sizes['seed']:,} seeds. "
-                "Quick seeds finish first, so they may not be typical"
-            )
-            _report(parts, setting, arguments)
+        _keep_what_finished(parts, stop.runs if isinstance(stop, Interrupted) else None, setting, arguments)
         raise
-    _report(parts, setting, arguments)
+    writers = _report(parts, setting, arguments)
+    if arguments.out:
+        output.write_out(arguments, writers)
 
 
-def _report(parts: list[xr.Dataset], setting: scenario.Setting, arguments: argparse.Namespace) -> None:
+def _keep_what_finished(
+    parts: list[xr.Dataset], cut: xr.Dataset | None, setting: scenario.Setting, arguments: argparse.Namespace
+) -> None:
+    """Report the learners that finished. The seeds of the one that was `cut` short are kept, but not averaged.
+
+    A seed's running time depends on its course, so any mean over the seeds that finish first is biased.
+    """
+    writers = _report(parts, setting, arguments) if parts else {}
+    if cut is not None:
+        asked = len(arguments.seeds) if isinstance(arguments.seeds, list) else int(arguments.seeds)
+        warn(
+            f"stopped early: {cut.attrs['learner']} had finished {cut.sizes['seed']:,} of {asked:,} seeds. "
+            "They are not summarised, because quick seeds finish first"
+        )
+        writers[_UNFINISHED] = functools.partial(_save_runs, cut.assign_attrs(seeds_asked_for=asked))
+        if not (arguments.out or arguments.json):
+            print(tidy(cut.isel(time=[-1])).to_string(index=False))
+    if writers and arguments.out:
+        # In a folder of their own, so that they do not replace the results of a whole run.
+        apart = argparse.Namespace(**vars(arguments) | {"out": arguments.out / "interrupted"})
+        output.write_out(apart, writers, [*_FILES, _UNFINISHED])
+
+
+def _report(parts: list[xr.Dataset], setting: scenario.Setting, arguments: argparse.Namespace) -> Writers:
+    """Print the results, and return what writes their files."""
     mdp, fixed = setting.mdp, isinstance(setting.truth, MDP)
     runs, summaries = combined(parts), [summarize(part) for part in parts]
     word, under = measure(mdp.criterion), f"; {mdp.criterion}" * bool(mdp.criterion)
@@ -84,20 +105,19 @@ def _report(parts: list[xr.Dataset], setting: scenario.Setting, arguments: argpa
         )
         for summary in summaries:
             _print_summary(summary)
-    if arguments.out:
-        cut = " and ".join(f"{summary['epochs_cut']:,}" for summary in summaries) + " epochs cut"
-        title = f"{mdp.name.partition('(')[0]}{under}; truth: {stated}; {size}; {cut}"
-        checksums = {
-            name: {"fletcher32": True}
-            for name, part in runs.variables.items()
-            if part.ndim and part.dtype.kind in "if"
-        }
-        writers = (
-            lambda path: runs.to_netcdf(path, engine="h5netcdf", encoding=checksums),
-            lambda path: write_csv(tidy(runs), path),
-            lambda path: _save_figure(runs, title, path),
-        )
-        output.write_out(arguments, dict(zip(_FILES, writers, strict=True)))
+    cut = " and ".join(f"{summary['epochs_cut']:,}" for summary in summaries) + " epochs cut"
+    title = f"{mdp.name.partition('(')[0]}{under}; truth: {stated}; {size}; {cut}"
+    writers = (
+        lambda path: _save_runs(runs, path),
+        lambda path: write_csv(tidy(runs), path),
+        lambda path: _save_figure(runs, title, path),
+    )
+    return dict(zip(_FILES, writers, strict=True))
+
+
+def _save_runs(runs: xr.Dataset, path: Path) -> None:
+    numbers = [name for name, part in runs.variables.items() if part.ndim and part.dtype.kind in "if"]
+    write_netcdf(runs, path, {name: {"fletcher32": True} for name in numbers})
 
 
 def _print_summary(summary: dict[str, Any]) -> None:

@@ -4,6 +4,9 @@ import math
 import re
 from collections.abc import Iterable
 
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+_NEGATIVE_NUMBER = re.compile(r"-([1-9][0-9]{0,14}|(0|[1-9][0-9]*)\.[0-9]+)")
+
 
 def resolved(value: float, spread: float, digits: int = 4) -> str:
     """`value` to at least `digits` significant digits, and to enough for a change of `spread` to show."""
@@ -15,6 +18,16 @@ def resolved(value: float, spread: float, digits: int = 4) -> str:
 def in_column(value: float, decimals: int) -> str:
     """With a fixed number of decimals, unless they would hide a small number."""
     return f"{value:.3g}" if 0 < abs(value) < 10 ** (1 - decimals) else f"{value:,.{decimals}f}"
+
+
+def escaped(text: str) -> str:
+    """A cell's text, with an apostrophe in front if a spreadsheet would run it as a formula. -7 stays a number."""
+    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
+
+
+def unescaped(text: str) -> str:
+    """The text that `escaped` was given."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
 def variable_names(sites: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:

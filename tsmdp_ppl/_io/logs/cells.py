@@ -10,6 +10,7 @@ from decimal import Decimal
 from tsmdp_ppl._model.layout import Layout
 from tsmdp_ppl._model.variables import Variable
 from tsmdp_ppl._util.errors import TSMDPError, unknown
+from tsmdp_ppl._util.text import unescaped
 
 _MAX_COUNT = 2**53
 _PLAIN = re.compile(r"[+-]?[0-9]+([.,][0-9]*)?(e[+-]?[0-9]{1,2})?")
@@ -147,4 +148,4 @@ class Vocabulary:
 
 def _loose(name: str) -> str:
     """Spreadsheets turn the name 3 into 3.0."""
-    return re.sub(r"^(-?[0-9]+)[.,]0{1,2}$", r"\1", folded(name))
+    return re.sub(r"^(-?[0-9]+)[.,]0{1,2}$", r"\1", folded(unescaped(name)))

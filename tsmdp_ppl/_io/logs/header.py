@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from tsmdp_ppl._io.logs.cells import folded, parsers
+from tsmdp_ppl._io.logs.table import cell_text
 from tsmdp_ppl._model.layout import Layout
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 
@@ -220,7 +221,7 @@ def _require_clock(positions: Mapping[str, int]) -> None:
 
 
 def _key(title: str) -> str:
-    return re.sub(r"[\s_.\-#\"]", "", folded(title[:1000]))
+    return re.sub(r"[\s_.\-#\"]", "", folded(cell_text(title[:1000])))
 
 
 def _hints_at(role: str, title: str) -> bool:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from tsmdp_ppl._io.logs.delimited import delimited_table
 from tsmdp_ppl._io.logs.header import HEADER_WITHIN, Header
-from tsmdp_ppl._io.logs.table import Column, Table, below_header
+from tsmdp_ppl._io.logs.table import Column, Table, below_header, cell_text
 from tsmdp_ppl._util.checks import memory_limit, require_memory
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 from tsmdp_ppl._util.files import as_path
@@ -30,7 +30,7 @@ def frame_table(frame: pd.DataFrame) -> Table:
     cells = frame.reset_index(levels) if levels else frame
     if not levels and isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
         cells = frame.reset_index(names="index", allow_duplicates=True)
-    titles, columns = [str(title).strip() for title in cells], [Column(column) for _, column in cells.items()]
+    titles, columns = list(map(cell_text, cells)), [Column(column) for _, column in cells.items()]
     return Table(titles, columns, "row", frame.index, "the titles")
 
 
@@ -43,7 +43,7 @@ def file_table(
     if sheet is not None:
         raise TSMDPError("a sheet was named, but this is not a spreadsheet")
     if content.startswith(b"PAR1"):
-        return frame_table(_by_extra("a Parquet file", pd.read_parquet, content))
+        return frame_table(_by_extra("a Parquet file", "pyarrow", pd.read_parquet, content))
     return delimited_table(_text(content, encoding), header)
 
 
@@ -72,7 +72,7 @@ def _text(content: bytes, encoding: str | None) -> str:
 
 def _sheet_table(content: bytes, header: Header, sheet: str | None) -> Table:
     options = {"engine": "calamine", "sheet_name": None, "header": None, "dtype": object, "na_filter": False}
-    sheets = _by_extra("a spreadsheet", pd.read_excel, content, **options)
+    sheets = _by_extra("a spreadsheet", "python-calamine", pd.read_excel, content, **options)
     if sheet is not None and sheet not in sheets:
         raise unknown("sheet", sheet, sheets)
     tables = {}
@@ -88,13 +88,11 @@ def _sheet_table(content: bytes, header: Header, sheet: str | None) -> Table:
     return tables[logs[0]] if logs else max(tables.values(), key=lambda table: header.merit([table.titles]))
 
 
-def _by_extra(kind: str, read: Callable[..., Any], content: bytes, **options: Any) -> Any:
+def _by_extra(kind: str, package: str, read: Callable[..., Any], content: bytes, **options: Any) -> Any:
     try:
         return read(io.BytesIO(content), **options)
     except ImportError:
-        raise TSMDPError(
-            f'to read {kind}, install the extra "tables" (pip install "tsmdp_ppl[tables]"), or save it as CSV'
-        ) from None
+        raise TSMDPError(f"to read {kind}, run pip install --upgrade {package}, or save it as CSV") from None
     # Each library has its own errors for a damaged file.
     except Exception as error:
         raise TSMDPError(

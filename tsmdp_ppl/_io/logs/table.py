@@ -9,11 +9,18 @@ import numpy as np
 import pandas as pd
 
 from tsmdp_ppl._util.errors import TSMDPError
+from tsmdp_ppl._util.text import unescaped
 
 T = TypeVar("T")
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060"
 # What spreadsheets, databases and R write for no value.
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n", "-", "?"}
+
+
+def cell_text(value: object) -> str:
+    """A cell without its outer spaces, or the apostrophe that keeps a spreadsheet from running it as a formula."""
+    text = str(value).strip(_SPACES)
+    return unescaped(text).strip(_SPACES) if "'" in text else text
 
 
 class BadCell(TSMDPError):
@@ -36,7 +43,7 @@ class Column:
             codes, values = pd.factorize(self.cells.map(str))
         values = values.to_timestamp() if isinstance(values, pd.PeriodIndex) else values
         values = values.astype(str) if isinstance(values, pd.DatetimeIndex) else values
-        texts = [str(value).strip(_SPACES) for value in values.tolist()] + [""] * int((codes < 0).any())
+        texts = [cell_text(value) for value in values.tolist()] + [""] * int((codes < 0).any())
         return np.where(codes < 0, len(texts) - 1, codes), np.array(texts, dtype=object)
 
     @property
@@ -117,6 +124,6 @@ class Table:
 
 def below_header(cells: pd.DataFrame, word: str, places: Any, **facts: Any) -> Table:
     """From cells whose first row is the header."""
-    titles = [str(title).strip(_SPACES) for title in cells.iloc[0]]
+    titles = list(map(cell_text, cells.iloc[0]))
     columns = [Column(column.iloc[1:]) for _, column in cells.items()]
     return Table(titles, columns, word, np.asarray(places[1:]), f"{word} {places[0]}", places[0] - 1, **facts)
