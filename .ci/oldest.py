@@ -1,4 +1,4 @@
-"""Print each dependency in pyproject.toml, and those of the extras that are named, pinned to its lower bound."""
+"""Print each dependency in pyproject.toml, pinned to its lower bound."""
 
 import re
 import sys
@@ -6,8 +6,7 @@ import tomllib
 from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-extras = [requirement for extra in sys.argv[1:] for requirement in project["optional-dependencies"][extra]]
-for requirement in project["dependencies"] + extras:
+for requirement in project["dependencies"]:
     if not (found := re.match(r"([\w.-]+)>=([\w.]+)", requirement)):
         sys.exit(f"{requirement} must begin with its lower bound")
     print(f"{found[1]}=={found[2]}")
