@@ -26,10 +26,10 @@ import tsmdp_ppl as tp
 
 def model(J=None):
     high = numpyro.sample("high", dist.Bernoulli(0.3))
-    def step(**_):
+    def step(level, move):
         up = numpyro.sample("up", dist.Bernoulli(0.3 + 0.4 * high))
-        return {"=level": up}, 1.0 * up
-    tp.dynamics(step, states={"=level": ["-low", "=HIGH()"]}, actions={"-move": ["+1", "@rest"]}, obs=J)
+        return {"level": up}, 1.0 * up
+    tp.dynamics(step, states={"level": ["-low", "=HIGH()"]}, actions={"move": ["+1", "@rest"]}, obs=J)
 
 signs = tp.ParametricMDP(model)
 """
@@ -42,6 +42,7 @@ learners = [{ name = "tsmdp" }]
 """
 LIMITED = """
 import resource, sys
+import matplotlib.font_manager  # which writes its own cache
 from tsmdp_ppl._cli.main import main
 resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))
 print([main(line.split()) for line in sys.argv[1:]])
@@ -169,7 +170,7 @@ def test_a_file_size_limit_is_one_line_for_each_command_and_replaces_nothing(mon
     fill("out")
     Path("out/posterior.nc").write_text("old")
     lines = ["fit mine.py:signs log.csv --labels indices --draws 20", RUN, RUN.replace("run", "replay")]
-    command = [sys.executable, "-c", LIMITED, *(f"{line} --out out --overwrite" for line in lines)]
+    command = [sys.executable, "-B", "-c", LIMITED, *(f"{line} --out out --overwrite" for line in lines)]
     # The tests' shared cache is read, and nothing is added to it under the limit.
     monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "1e9")
     done = subprocess.run([*command, "sweep sweep.toml --out swept"], capture_output=True, text=True)
@@ -192,10 +193,11 @@ def test_plot_leaves_no_figure_of_earlier_results(capsys):
 
 
 def test_seeds_that_finished_before_ctrl_c_are_kept_apart_and_never_averaged(monkeypatch, capsys):
-    calls = itertools.count()
+    calls, others = itertools.count(), []
 
     def second_is_stopped(learner, truth, **options):
         if next(calls):
+            others.append(tp.simulate(learner, truth, **options | {"seeds": [1]}))
             raise Interrupted(tp.simulate(learner, truth, **options | {"seeds": [0, 2]}), [])
         return tp.simulate(learner, truth, **options)
 
@@ -210,14 +212,14 @@ def test_seeds_that_finished_before_ctrl_c_are_kept_apart_and_never_averaged(mon
     cut = xr.load_dataset("out/interrupted/unfinished.nc")
     with pytest.raises(tp.TSMDPError, match="not typical"):
         tp.compare(cut)
-    assert len(tp.compare(xr.concat([cut, cut.sel(seed=[0]).assign_coords(seed=[1])], "seed"))) == 1
+    assert len(tp.compare(xr.concat([*others, cut], "seed"))) == 1
 
 
 @pytest.fixture
 def signs():
     Path("mine.py").write_text(MODEL)
     Path("log.csv").write_text(
-        "@unit,time,=level,-move\n" + "".join(f"{unit},-2,-low,+1\n{unit},-1,=HIGH(),\n" for unit in UNITS)
+        "@unit,time,level,move\n" + "".join(f"{unit},-2,-low,+1\n{unit},-1,=HIGH(),\n" for unit in UNITS)
     )
     return ["advise", "mine.py:signs", "log.csv", "--column", "id=@unit", "--no-explore"]
 
@@ -225,7 +227,7 @@ def signs():
 def test_advice_keeps_numbers_and_text_apart_and_its_rows_can_be_added_to_the_log(signs):
     assert main([*signs, "--out", "advice.csv"]) == 0
     titles, *rows = Path("advice.csv").read_text().splitlines()
-    assert titles == "'@unit,time,'=level,'-move"
+    assert titles == "'@unit,time,level,move"
     written = ["-7", "-1.5", "'+7", "'-08", "'=1+1", "'-2+3", "'quoted", "7x"]
     assert sorted(rows) == sorted(f"{unit},-1,'=HIGH(),'+1" for unit in written)
 

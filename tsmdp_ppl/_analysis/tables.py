@@ -111,7 +111,7 @@ def _require_runs(runs: xr.Dataset, source: object) -> None:
     if runs.sizes.get("seed", 1) < (asked := runs.attrs.get("seeds_asked_for", 0)):
         raise TSMDPError(
             f"{source} holds only the first of {asked:,} seeds to finish, which are not typical; run the others, "
-            'and join the two with xarray.concat(..., "seed")'
+            'and join the two with xarray.concat([others, these], "seed")'
         )
 
 

@@ -53,7 +53,7 @@ def execute(arguments: argparse.Namespace) -> None:
         for learner in learners:
             parts.append(simulate(learner, setting.truth, **options))
     except KeyboardInterrupt as stop:
-        _keep_what_finished(parts, stop.runs if isinstance(stop, Interrupted) else None, setting, arguments)
+        _keep_what_finished(parts, stop, setting, arguments)
         raise
     writers = _report(parts, setting, arguments)
     if arguments.out:
@@ -61,14 +61,17 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def _keep_what_finished(
-    parts: list[xr.Dataset], cut: xr.Dataset | None, setting: scenario.Setting, arguments: argparse.Namespace
+    parts: list[xr.Dataset], stop: KeyboardInterrupt, setting: scenario.Setting, arguments: argparse.Namespace
 ) -> None:
-    """Report the learners that finished. The seeds of the one that was `cut` short are kept, but not averaged.
+    """Report the learners that finished. The seeds of the one that was cut short are kept, but not averaged.
 
     A seed's running time depends on its course, so any mean over the seeds that finish first is biased.
     """
     writers = _report(parts, setting, arguments) if parts else {}
-    if cut is not None:
+    if isinstance(stop, Interrupted):
+        cut = stop.runs
+        for concern in stop.concerns:
+            warn(concern)
         asked = len(arguments.seeds) if isinstance(arguments.seeds, list) else int(arguments.seeds)
         warn(
             f"stopped early: {cut.attrs['learner']} had finished {cut.sizes['seed']:,} of {asked:,} seeds. "
