@@ -37,7 +37,7 @@ RUN = "run queue --grid theta=0.05:0.95:91 --truth theta=0.4 --horizon 20"
 SWEEP = """
 horizon = 20
 seeds = 2
-tasks = [{ model = "queue", grid = { theta = "0.05:0.95:91" }, truth = { theta = 0.4 } }]
+tasks = [{ model = "queue", grid = { theta = "0.05:0.95:91" }, truths = [{ theta = 0.4 }] }]
 learners = [{ name = "tsmdp" }]
 """
 LIMITED = """

@@ -202,7 +202,7 @@ def test_spreadsheets_and_parquet_files_are_told_by_their_content(read, mdp, tmp
 
 def test_a_missing_extra_is_named(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
-    with pytest.raises(tp.TSMDPError, match=r"tsmdp_ppl\[tables\]"):
+    with pytest.raises(tp.TSMDPError, match="pip install --upgrade python-calamine"):
         read(b"PK\x03\x04")
 
 
