@@ -220,4 +220,6 @@ def write_csv(table: pd.DataFrame, path: Any) -> None:
 
 def write_netcdf(data: xr.Dataset | xr.DataTree, path: Path, encoding: Any = None) -> None:
     """Build the file in memory, since HDF5 crashes the process if one of its own writes fails."""
-    path.write_bytes(data.to_netcdf(engine="h5netcdf", encoding=encoding))
+    # The view is released at once, since Python 3.13 complains if it is left in a traceback.
+    with data.to_netcdf(engine="h5netcdf", encoding=encoding) as content, path.open("wb") as file:
+        file.write(content)
