@@ -74,12 +74,13 @@ def test_the_cache_loses_its_damaged_entries_whatever_their_date_and_keeps_to_it
         return subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
     stderr()
-    small, *_, entry = sorted(tmp_path.glob("*-cache"), key=lambda path: path.stat().st_size)
-    entry.write_bytes(entry.read_bytes()[:100])
+    entry = max(tmp_path.glob("*-cache"), key=lambda path: path.stat().st_size)
+    whole = entry.read_bytes()
+    entry.write_bytes(whole[:100])
     os.utime(entry, (0, 0))
     # Whole, too large, and with no note of its last use, as when the process that wrote it was killed.
     unused = tmp_path / f"unused-{'0' * 64}-cache"
-    unused.write_bytes(small.read_bytes())
+    unused.write_bytes(whole)
     os.truncate(unused, 2**27)
     assert stderr() == ""
     assert entry.stat().st_size > 100 and not unused.exists()
