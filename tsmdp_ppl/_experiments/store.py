@@ -94,11 +94,11 @@ def prepare(out: Path, cells: list[Cell], seeds: list[int]) -> list[list[int]]:
 
 def save_piece(out: Path, cell: Cell, runs: xr.Dataset, concerns: list[str]) -> None:
     folder = out / _name(cell)
+    piece = runs.assign_attrs(warnings=json.dumps(concerns), checksum=sealed.BLANK_SEAL)
+    # In memory, since HDF5 crashes the process if one of its own writes fails.
+    content = sealed.with_seal(bytes(piece.to_netcdf(engine="h5netcdf")), folder)
     with replacing(folder / f"seeds-{int(runs['seed'][0])}.nc") as path:
-        runs.assign_attrs(warnings=json.dumps(concerns), checksum=sealed.BLANK_SEAL).to_netcdf(
-            path, engine="h5netcdf"
-        )
-        path.write_bytes(sealed.with_seal(path.read_bytes(), folder))
+        path.write_bytes(content)
 
 
 def note_failure(out: Path, cell: Cell, seeds: list[int]) -> None:

@@ -41,7 +41,7 @@ class Evaluation:
             self._traced, shapes = jax.make_jaxpr(lambda: function(), return_shape=True)()
         finally:
             _enclosed.reset(token)
-        self._structure = jax.tree.structure(shapes)
+        self._structure: Any = jax.tree.structure(shapes)
 
     def results(self, *, everything: bool = True, rule: Callable[..., list[Any]] | None = None) -> Any:
         """Return the function's results, as NumPy arrays where they depend on nothing that is traced.
