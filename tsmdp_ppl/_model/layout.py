@@ -19,7 +19,8 @@ from tsmdp_ppl._util.errors import TSMDPError
 
 # Wide enough for constants that were rounded to float32 before they reached us.
 ROW_TOLERANCE = 1e-6
-_WORKING_COPIES = 12
+# How many numbers are held at the peak, as benchmarks/model_memory.py measures it.
+HELD_PER_ROW, HELD_PER_SLOT = 48, 10
 _MASK_IT = "; to forbid an action, mark it false in allowed=, and to end in a state, let it lead to itself"
 
 
@@ -266,7 +267,7 @@ def checked_successors(shape: tuple[int, ...], next_states: Any) -> np.ndarray |
 
 def require_kernel_memory(shape: tuple[int, ...]) -> None:
     require_memory(
-        _WORKING_COPIES * math.prod(shape),
+        HELD_PER_ROW * math.prod(shape[:2]) + HELD_PER_SLOT * math.prod(shape),
         f"a kernel of shape {shape}",
         "give only each row's possible successors, with next_states, or use fewer states",
     )

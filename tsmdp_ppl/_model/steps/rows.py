@@ -11,7 +11,7 @@ from jax import Array
 
 from tsmdp_ppl._model.alignment import Labelled, aligned
 from tsmdp_ppl._model.labels import Labels
-from tsmdp_ppl._model.layout import checked_mask, named_row
+from tsmdp_ppl._model.layout import HELD_PER_ROW, HELD_PER_SLOT, checked_mask, named_row
 from tsmdp_ppl._model.steps.calling import UsersFunction
 from tsmdp_ppl._model.steps.constants import constant
 from tsmdp_ppl._model.steps.folding import folded
@@ -22,7 +22,7 @@ from tsmdp_ppl._util.errors import TSMDPError
 
 Values = dict[str, Array]
 OUT_OF_RANGE, UNUSED = -1, -2  # in the place of a successor
-_WORKING_COPIES = 16
+_HELD_PER_OUTCOME = 14
 # Up to this many slots, a masked sum for each is faster than a scatter.
 _FEW_SLOTS = 8
 
@@ -82,9 +82,11 @@ class Rows:
 
 
 def require_room(states: int, actions: int, outcomes: int) -> None:
+    """Refuse a model that would not fit in memory. A row has at most one slot for each outcome, or for each state."""
+    held = HELD_PER_ROW + HELD_PER_SLOT * min(outcomes, states) + _HELD_PER_OUTCOME * outcomes
     each = f"{outcomes:,}" if outcomes < 10**15 else f"about 1e{len(str(outcomes)) - 1}"
     require_memory(
-        min(_WORKING_COPIES * states * actions * outcomes, 10**300),
+        min(states * actions * held, 10**300),
         f"a model of {states:,} states and {actions:,} actions, with {each} outcomes for each,",
         "use fewer values for a variable or a noise, or one Binomial in the place of many Bernoullis",
     )
