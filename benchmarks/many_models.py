@@ -4,6 +4,7 @@ python benchmarks/many_models.py [MODELS]
 """
 
 import gc
+import random
 import sys
 from pathlib import Path
 
@@ -41,7 +42,9 @@ def held():
 
 if __name__ == "__main__":
     print("| Models | Resident MiB | Mappings | Programs |\n|---|---|---|---|")
-    for number in range(1, 1 + int(sys.argv[1] if sys.argv[1:] else 200)):
-        tp.solve((shop if number % 2 else models.queue)(number + 2).at(theta=0.4))
+    count = int(sys.argv[1] if sys.argv[1:] else 200)
+    # The sizes are shuffled, so that larger models cannot pass for a leak.
+    for number, size in enumerate(random.Random(0).sample(range(3, 3 + count), count), 1):
+        tp.solve((shop if number % 2 else models.queue)(size).at(theta=0.4))
         if number == 1 or number % 10 == 0:
             print("| {} | {:,} | {:,} | {} |".format(number, *held()), flush=True)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr
 
+from tsmdp_ppl._util import machine
 from tsmdp_ppl._util.progress_bar import compiling
 
 # JAX 0.10 can still emit CPU kernels directly, which compiles them a third faster. Later versions refuse the option.
@@ -130,6 +131,7 @@ class _Programs:
             # JAX keeps a trace of each operation at each shape for ever, and the code of those that ran at once.
             if self._made - len(self._alive) >= _DROPPED_BEFORE_CLEARING:
                 jax.clear_caches()
+                machine.return_free_memory()
                 self._made = len(self._alive)
             self._made += 1
         return lowered.compile(options)

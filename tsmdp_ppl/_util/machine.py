@@ -1,9 +1,11 @@
 """The memory and the cores that this process may use, inside a container or a batch job too."""
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,6 +25,12 @@ def cores() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
     return min([count, *(math.ceil(quota / period) for quota, period in quotas if quota > 0)])
+
+
+def return_free_memory() -> None:
+    """Hand the gaps in the heap back to the system. glibc would keep the hundreds of MiB that compiling leaves."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _limits(controller: str, *files: str) -> Iterator[list[int]]:
