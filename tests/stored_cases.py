@@ -77,7 +77,7 @@ class Curious(tp.Learner):
         return state, (self.tastes * self.interest(state["tries"]) * noise).argmax(axis=1)
 
 
-def _on_demands(model, criterion):
+def on_demands(model, criterion):
     return tp.ParametricMDP(model, criterion=criterion).on_grid(demand=[0.3, 0.6, 1.0, 1.4, 3.0])
 
 
@@ -91,8 +91,8 @@ def family(name):
         "inventory": (lambda: models.inventory().on_grid(demand=[1.0, 2.0, 3.0, 5.0]), {"demand": 2.0}),
         "shop": (lambda: tp.ParametricMDP(shop), {"busy": 1, "up": 0.6}),
         "shop grid": (lambda: family("shop")[0].on_grid(up=[0.3, 0.6, 0.9]), {"busy": 1, "up": 0.6}),
-        "discounted": (functools.partial(_on_demands, poisson_shelf, tp.Discounted(0.9)), {"demand": 1.0}),
-        "episodic": (functools.partial(_on_demands, dispersed_shelf, tp.Episodes(6)), {"demand": 1.0}),
+        "discounted": (functools.partial(on_demands, poisson_shelf, tp.Discounted(0.9)), {"demand": 1.0}),
+        "episodic": (functools.partial(on_demands, dispersed_shelf, tp.Episodes(6)), {"demand": 1.0}),
         "timed": (lambda: tp.ParametricMDP(desk).on_grid(arrival=[0.2, 1.0, 4.0]), {"arrival": 1.0}),
     }[name]
     mdp = build()

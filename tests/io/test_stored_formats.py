@@ -1,11 +1,13 @@
 """A file of each released format must keep opening. Never regenerate the files in stored/."""
 
+import dataclasses
 import json
 import shutil
 import warnings
 from pathlib import Path
 
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 import stored_cases
 import xarray as xr
@@ -172,3 +174,19 @@ def test_a_replays_epochs_version_1():
     fresh = tp.replay(tp.TSMDP(mdp, half_life=100), truth, horizon=600).epochs
     assert stored.attrs["tsmdp_replay_format"] == 1 and stored["length"].sum() == 600
     assert {name: fresh[name].dims for name in stored} == {name: stored[name].dims for name in stored}
+
+
+def test_a_stored_agent_with_inexact_noise_still_notices_another_model(tmp_path):
+    learner, _ = stored_cases.learner_and_truth("tsmdp_episodic_step")
+
+    def with_dispersion(dispersion):
+        def model(J=None):
+            stored_cases.shelf(lambda mean: dist.NegativeBinomial2(mean, dispersion), J)
+
+        return dataclasses.replace(learner, mdp=stored_cases.on_demands(model, tp.Episodes(6)))
+
+    stored = STORED / "agents_v2_later" / "tsmdp_episodic_step.npz"
+    tp.Agent.load(stored, learner).save(tmp_path / "again")
+    for path, dispersion in ((stored, 10.0), (tmp_path / "again", 9.0001)):
+        with pytest.raises(tp.TSMDPError, match="another model"):
+            tp.Agent.load(path, with_dispersion(dispersion))

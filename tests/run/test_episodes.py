@@ -1,6 +1,6 @@
 """Learning under a discount and in episodes: runs, agents, posteriors, stores and Gymnasium."""
 
-import contextlib
+import functools
 import json
 
 import examples
@@ -28,9 +28,9 @@ def ladder_kernel(climb, xp=np):
     return xp.stack([xp.array([[1.0, 0, 0]] * 3), up], axis=1)
 
 
-def ladder(J=None):
+def ladder(J=None, rewards=REWARDS):
     climb = numpyro.sample("climb", dist.Beta(1, 1))
-    numpyro.deterministic("reward", REWARDS)
+    numpyro.deterministic("reward", rewards)
     numpyro.sample("J", tp.Transitions(ladder_kernel(climb, jnp)), obs=J)
 
 
@@ -190,8 +190,13 @@ def test_no_step_is_taken_from_a_terminal_state(lake):
 )
 def test_a_posteriors_decisions_follow_the_criterion(staged, criterion):
     grid = np.arange(1, 10) / 10
-    mdp = staged.with_criterion(criterion).on_grid(climb=grid)
-    prize = isinstance(criterion, tp.Episodes) and criterion.terminal
+    mdp, rewards = staged.with_criterion(criterion).on_grid(climb=grid), REWARDS
+    if prize := isinstance(criterion, tp.Episodes) and criterion.terminal:
+        with pytest.raises(tp.TSMDPError, match="never paid"):
+            tp.fit(mdp, mdp.counts([0], [1], [1])).expected_loss([1, 1, 1])
+        rewards = REWARDS * [[1], [1], [0]]
+        model = functools.partial(ladder, rewards=rewards)
+        mdp = tp.ParametricMDP(model, criterion=criterion, start_probs=STARTS).on_grid(climb=grid)
     posterior = tp.fit(mdp, mdp.counts([0] * 4, [1] * 4, [0, 0, 1, 1]))
     weights = (grid * (1 - grid)) ** 2 / ((grid * (1 - grid)) ** 2).sum()
     length, ends = getattr(criterion, "length", None), np.isin(range(3), prize or [])
@@ -199,7 +204,7 @@ def test_a_posteriors_decisions_follow_the_criterion(staged, criterion):
         np.array(
             [
                 oracles.staged_values(
-                    ladder_kernel(p), REWARDS, length or 200, ends, criterion.discount, policy
+                    ladder_kernel(p), rewards, length or 200, ends, criterion.discount, policy
                 )
                 for p in grid
             ]
@@ -208,8 +213,7 @@ def test_a_posteriors_decisions_follow_the_criterion(staged, criterion):
     )
     optimal = np.tensordot(weights, best >= best.max(axis=-1, keepdims=True) - 1e-12, 1)
     np.testing.assert_allclose(posterior.action_probabilities(), optimal if length else optimal[0])
-    with pytest.warns(tp.TSMDPWarning, match="never paid") if prize else contextlib.nullcontext():
-        loss = posterior.expected_loss([1, 1, 1])
+    loss = posterior.expected_loss([1, 1, 1])
     assert loss == pytest.approx(weights @ (best[:, 0].max(axis=-1) - climbing[:, 0, :, 1]) @ STARTS)
 
 

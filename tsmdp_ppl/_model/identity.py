@@ -18,6 +18,10 @@ from tsmdp_ppl._util.memo import memoized
 from tsmdp_ppl._util.precision import float64, to_numpy
 
 _WITNESSES = 32
+_ROUNDING = 1e-12
+# A fingerprint without "exact_noise" has NumPyro's own chances for a step's noise. They round differently, and JAX
+# 0.10's beta function puts them off by 1e-6, which the reward at a cap multiplies.
+_NOISE_ROUNDING, _BETA_ROUNDING = 1e-10, 1e-3
 
 
 def description(family: Family) -> dict[str, str]:
@@ -47,7 +51,8 @@ def fingerprint(family: Family) -> dict[str, Any]:
     It is behaviour that is recorded, not code, so that a model may be tidied, and JAX upgraded.
     """
     witnesses = {site: column[:_WITNESSES].tolist() for site, column in family.prior_values.items()}
-    return {"structure": _structure(family), "witnesses": witnesses, "sums": _sums(family, witnesses)}
+    sums = _sums(family, witnesses)
+    return {"structure": _structure(family), "witnesses": witnesses, "sums": sums, "exact_noise": True}
 
 
 @float64
@@ -57,10 +62,13 @@ def difference(family: Family, recorded: dict[str, Any]) -> str | None:
         # A part that came after the file was written had its default then, which is recorded as nothing.
         if recorded["structure"].get(part, "") != value:
             return part
-    changed = []
+    changed, of_tables = [], _ROUNDING
+    if family.program.rows and not recorded.get("exact_noise"):
+        of_tables = _BETA_ROUNDING if family.program.beta_noise else _NOISE_ROUNDING
     for part, sums in _sums(family, recorded["witnesses"]).items():
         (now, _), (then, size) = np.array(sums), np.array(recorded["sums"][part])
-        if now.shape != then.shape or not np.all(np.abs(now - then) <= 1e-12 * size):
+        rounding = _ROUNDING if part in ("prior", "grid") else of_tables
+        if now.shape != then.shape or not np.all(np.abs(now - then) <= rounding * size):
             changed.append(part)
     return " and ".join(changed) or None
 

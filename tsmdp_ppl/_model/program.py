@@ -117,6 +117,7 @@ class Program:
         timed: whether it is in continuous time.
         rows: a step model's `Rows`, or else None.
         outcomes: how many chances one evaluation works out. A step model has more of these than slots.
+        beta_noise: whether a step has a negative binomial or beta-binomial noise.
         drawable: whether `draw` follows the prior. It does not with factors, scales, masks or improper priors.
     """
 
@@ -256,6 +257,7 @@ class Program:
         self.timed, slots = is_timed(trace), slots_of(trace["J"])
         self.rows = slots.rows if slots else None
         self.outcomes: int = slots.strays.size if slots else math.prod(self.shape)
+        self.beta_noise: bool = trace["J"]["infer"].get("beta_noise", False)
         self._successors = trace["J"]["fn"].next_states if self.rows else None
         if not self._trace_prior(key, jnp.zeros(self.shape, dtype=int))["J"]["is_observed"]:
             raise TSMDPError('the site "J" must observe the model\'s argument: add obs=J to it')

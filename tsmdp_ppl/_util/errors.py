@@ -2,8 +2,8 @@
 
 import difflib
 import enum
+import inspect
 import os
-import sys
 import warnings
 from collections.abc import Iterable
 
@@ -48,8 +48,8 @@ _FAULT_MESSAGES = {
 
 def warn(message: str) -> None:
     """Issue a `TSMDPWarning` that points at the user's line."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith((_PACKAGE, warnings.__file__)):
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_back and frame.f_code.co_filename.startswith((_PACKAGE, warnings.__file__)):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, TSMDPWarning, stacklevel=level)
 

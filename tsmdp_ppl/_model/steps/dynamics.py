@@ -18,7 +18,7 @@ from tsmdp_ppl._model.steps.calling import UsersFunction, following, scalar
 from tsmdp_ppl._model.steps.constants import offer_checks, remembered
 from tsmdp_ppl._model.steps.folding import Evaluation
 from tsmdp_ppl._model.steps.masses import REMEDY
-from tsmdp_ppl._model.steps.noise import Noise, Outcome
+from tsmdp_ppl._model.steps.noise import Noise, Outcome, has_beta_function
 from tsmdp_ppl._model.steps.plain import CALLS, checked_rows, require_plain_condition, require_plain_meaning
 from tsmdp_ppl._model.steps.randomness import require_no_own_draws
 from tsmdp_ppl._model.steps.rows import UNUSED, Rows, Slots, Values, make_rows, require_room
@@ -64,7 +64,8 @@ def dynamics(
     rewards = jnp.sum(chances * jnp.where(jnp.isfinite(payoffs) | (chances > 0), payoffs, 0.0), axis=-1)
     if not is_traced(chances):
         stepper.check(sizes, slots, factors, chances)
-    emit(slots, slots.merged(chances), rewards, ~slots.leaks(chances).any(axis=-1), obs)
+    sound = ~slots.leaks(chances).any(axis=-1)
+    emit(slots, slots.merged(chances), rewards, sound, obs, beta_noise=remembered(stepper.has_beta_noise))
     return rewards
 
 
@@ -170,6 +171,11 @@ class _Stepper:
 
         jax.eval_shape(look, self.rows.values(0, 0))
         return found
+
+    def has_beta_noise(self) -> bool:
+        found: list[Noise] = []
+        jax.eval_shape(lambda values: found.extend(self.take(values, []).sites), self.rows.values(0, 0))
+        return any(has_beta_function(site.law) for site in found)
 
     def sizes(self) -> _Sizes:
         sizes: list[np.ndarray] = []

@@ -24,6 +24,7 @@ class Noise:
     """One site, at one outcome."""
 
     name: str
+    law: Any
     mass: Callable[[Array, int], Array]  # of a value, given a number above every offset
     value: Array
     widest: Any  # the greatest offset of each entry
@@ -59,13 +60,22 @@ class Outcome(Messenger):
         given = len(self.sites) < len(self._offsets)
         offset = self._offsets[len(self.sites)] if given else jnp.zeros(shape, int)
         mass, site["value"], widest = _vector(law, offset) if law.event_shape else _count(name, law, offset)
-        self.sites.append(Noise(name, mass, site["value"], widest, jnp.all(offset <= widest)))
+        self.sites.append(Noise(name, law, mass, site["value"], widest, jnp.all(offset <= widest)))
 
 
 def arguments(law: Any) -> list[Any]:
     """Return the numbers that a law was given. NumPyro keeps a Multinomial's trials out of its leaves."""
     inner = unwrapped(law)
     return jax.tree.leaves(law) + ([inner.total_count] if isinstance(inner, MULTINOMIALS) else [])
+
+
+def has_beta_function(law: Any) -> bool:
+    """Tell whether NumPyro would work out the chances of the law, or of a part of it, with the beta function."""
+
+    def is_one(part: Any) -> bool:
+        return isinstance(part, dist.GammaPoisson | dist.BetaBinomial | dist.BetaNegativeBinomial)
+
+    return any(map(is_one, jax.tree.leaves(law, is_leaf=is_one)))
 
 
 def _count(name: str, law: Any, offset: Array) -> tuple[Any, Array, Any]:

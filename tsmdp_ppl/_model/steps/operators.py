@@ -7,8 +7,8 @@ A replacement acts only in that thread, and only in the user's own code.
 
 import contextlib
 import functools
+import inspect
 import operator
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -79,7 +79,8 @@ def _in_users_code(name: str, original: Any, meaning: Callable[..., Any]) -> Cal
     function = getattr(operator, name.removeprefix("r"))
 
     def method(*operands: Any) -> Any:
-        if _powers.value is None or is_library(sys._getframe(1).f_globals.get("__name__")):
+        caller: Any = inspect.currentframe().f_back  # type: ignore[union-attr]
+        if _powers.value is None or is_library(caller.f_globals.get("__name__")):
             return original(*operands)
         return meaning(function, *(operands[::-1] if reflected else operands))
 

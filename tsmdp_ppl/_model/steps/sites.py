@@ -10,7 +10,9 @@ from tsmdp_ppl._model.steps.rows import Slots
 from tsmdp_ppl._model.transitions import MergedTransitions
 
 
-def emit(slots: Slots, probs: Array, rewards: Array, sound: Any, obs: Any) -> Array:
+def emit(
+    slots: Slots, probs: Array, rewards: Array, sound: Any, obs: Any, *, beta_noise: bool = False
+) -> Array:
     """The sites "reward" and "J", and the value of the latter.
 
     A traced model cannot raise an error. So a row that is not `sound` gets a reward of NaN, which costs the sampler
@@ -18,7 +20,7 @@ def emit(slots: Slots, probs: Array, rewards: Array, sound: Any, obs: Any) -> Ar
     """
     numpyro.deterministic("reward", jnp.where(slots.rows.allowed, jnp.where(sound, rewards, jnp.nan), 0.0))
     kernel = MergedTransitions(probs, slots.next_states)
-    return numpyro.sample("J", kernel, obs=obs, infer={"slots": slots})
+    return numpyro.sample("J", kernel, obs=obs, infer={"slots": slots, "beta_noise": beta_noise})
 
 
 def slots_of(site: dict[str, Any]) -> Slots | None:
