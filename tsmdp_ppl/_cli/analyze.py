@@ -34,7 +34,7 @@ def execute(arguments: argparse.Namespace) -> None:
     truth = shared.truth(mdp, arguments)
     analysis = analyze(mdp, truth, **{name: getattr(arguments, name) for name in _OPTIONS})
     names = {"state_names": mdp.state_names, "action_names": mdp.action_names}
-    results = {"model": mdp.name, "truth": truth.parameters, **names}
+    results: dict[str, object] = {"model": mdp.name, "truth": truth.parameters, **names}
     results["theorem1_constant"] = analysis.theorem1_constant if analysis.theorem1_exact else None
     results |= dataclasses.asdict(analysis)
     print(printing.as_json(results) if arguments.json else f"{mdp.name}\n{truth}\n{analysis}")
