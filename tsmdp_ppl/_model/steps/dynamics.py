@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,11 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from tsmdp_ppl._model.layout import ROW_TOLERANCE
 from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._model.steps.calling import UsersFunction, following, scalar
 from tsmdp_ppl._model.steps.constants import offer_checks, remembered
 from tsmdp_ppl._model.steps.folding import Evaluation
+from tsmdp_ppl._model.steps.laws import adds_up
 from tsmdp_ppl._model.steps.masses import REMEDY
 from tsmdp_ppl._model.steps.noise import Noise, Outcome, has_beta_function
 from tsmdp_ppl._model.steps.plain import CALLS, checked_rows, require_plain_condition, require_plain_meaning
@@ -56,7 +56,8 @@ def dynamics(
     rows = remembered(lambda: make_rows(states, actions, allowed))
     stepper = _Stepper(rows, UsersFunction("the step", step, rows.variables))
     remembered(lambda: require_no_own_draws("the step", step))
-    sizes = remembered(stepper.sizes)
+    sites = remembered(stepper.sites)
+    sizes = remembered(lambda: stepper.sizes(sites))
     slots = remembered(lambda: Slots(rows, stepper.successors(sizes)))
     offer_checks(lambda: stepper.require_meaning(sizes, allowed))
     factors, payoffs = rows.map(stepper.each_outcome(sizes, functools.partial(_weighed, sizes)))
@@ -65,8 +66,17 @@ def dynamics(
     if not is_traced(chances):
         stepper.check(sizes, slots, factors, chances)
     sound = ~slots.leaks(chances).any(axis=-1)
-    emit(slots, slots.merged(chances), rewards, sound, obs, beta_noise=remembered(stepper.has_beta_noise))
+    emit(slots, slots.merged(chances), rewards, sound, obs, beta_noise=any(site.is_beta for site in sites))
     return rewards
+
+
+class _Site(NamedTuple):
+    """What is known of a noise site before its outcomes are listed."""
+
+    name: str
+    shape: tuple[int, ...]
+    widest: Any  # None if it has to be worked out
+    is_beta: bool  # as `has_beta_function` tells
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +93,10 @@ def _weighed(sizes: _Sizes, taken: _Taken) -> tuple[list[Array], Array]:
         site.exists * site.chance(int(size.max())) for site, size in zip(taken.sites, sizes, strict=True)
     ]
     return chances, taken.reward
+
+
+def _chance(sizes: _Sizes, taken: _Taken) -> Any:
+    return math.prod(_weighed(sizes, taken)[0], start=1.0)
 
 
 def _count(sizes: _Sizes) -> int:
@@ -124,8 +138,7 @@ class _Stepper:
         """Check that the step and `allowed` mean what Python says. The parameters must not be traced."""
 
         def consequences(taken: _Taken) -> tuple[Any, Array, Array]:
-            chance = math.prod(_weighed(sizes, taken)[0], start=1.0)
-            return chance, self.rows.successor(taken.following), taken.reward
+            return _chance(sizes, taken), self.rows.successor(taken.following), taken.reward
 
         def read(values: Values, result: Any) -> dict[str, Any]:
             after, reward = self._parts(values, result)
@@ -144,14 +157,11 @@ class _Stepper:
             numbers = self.rows.states.numbers(states) | self.rows.actions.numbers(actions)
             return Evaluation(lambda: jax.vmap(function)(numbers, *columns)).results()
 
-        def chance(taken: _Taken) -> Any:
-            return math.prod(_weighed(sizes, taken)[0], start=1.0)
-
         def noise(values: Values, offsets: Sequence[Array]) -> list[Array]:
             return [site.value for site in self.take(values, offsets).sites]
 
         states, actions = checked_rows(self.rows)
-        possible = over(states, actions, self.each_outcome(sizes, chance)) > 0
+        possible = over(states, actions, self.each_outcome(sizes, functools.partial(_chance, sizes))) > 0
         generator, chosen = np.random.default_rng(0), []
         for row, outcomes in enumerate(map(np.flatnonzero, possible)):
             # The greatest noise comes first in a third of the rows, and the least in another third.
@@ -161,25 +171,21 @@ class _Stepper:
         states, actions = states[picked], actions[picked]
         return states, actions, over(states, actions, noise, _offsets(sizes, outcome))
 
-    def _sites(self) -> list[tuple[str, tuple[int, ...], Any]]:
-        """Each one's name and shape, and its `widest` unless that has to be worked out."""
+    def sites(self) -> list[_Site]:
+        """Trace the step once, to see what noise it has."""
         found = []
 
         def look(values: Values) -> None:
             for site in self.take(values, []).sites:
-                found.append((site.name, site.value.shape, None if is_traced(site.widest) else site.widest))
+                widest = None if is_traced(site.widest) else site.widest
+                found.append(_Site(site.name, site.value.shape, widest, has_beta_function(site.law)))
 
         jax.eval_shape(look, self.rows.values(0, 0))
         return found
 
-    def has_beta_noise(self) -> bool:
-        found: list[Noise] = []
-        jax.eval_shape(lambda values: found.extend(self.take(values, []).sites), self.rows.values(0, 0))
-        return any(has_beta_function(site.law) for site in found)
-
-    def sizes(self) -> _Sizes:
+    def sizes(self, sites: list[_Site]) -> _Sizes:
         sizes: list[np.ndarray] = []
-        for name, shape, widest in self._sites():
+        for name, shape, widest, _ in sites:
             widest = self._widest(name, sizes) if widest is None else np.asarray(widest)
             sizes.append(
                 np.broadcast_to(np.clip(np.nan_to_num(widest), 0, 2.0**61).astype(np.int64) + 1, shape)
@@ -226,10 +232,9 @@ class _Stepper:
         for index, factor in enumerate(factors):
             so_far = so_far * np.asarray(factor, dtype=float)
             totals = so_far.sum(axis=-1) / _count(sizes[index + 1 :])
-            rounding = max(ROW_TOLERANCE, 1000 * float(np.finfo(factor.dtype).eps))
-            if (bad := self.rows.allowed & ~(abs(totals - 1) <= rounding)).any():
+            if (bad := self.rows.allowed & ~adds_up(totals, factor.dtype)).any():
                 raise TSMDPError(
-                    f"the noise {self._sites()[index][0]!r} is no distribution in "
+                    f"the noise {self.sites()[index].name!r} is no distribution in "
                     f"{self.rows.label(*first(bad))}: its valid "
                     f"chances sum to {totals[first(bad)]:.7g}. {REMEDY}"
                 )

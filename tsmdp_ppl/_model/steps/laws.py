@@ -56,8 +56,7 @@ class Law:
         is summed. It gets no chances at all unless that sum has settled, and the whole comes to 1.
         """
         table, tail, settled = self._summed(cap, size)
-        rounding = max(ROW_TOLERANCE, 1000 * float(jnp.finfo(table.dtype).eps))
-        sound = settled & (abs(table.sum(axis=-1) - 1) <= rounding)
+        sound = settled & adds_up(table.sum(axis=-1), table.dtype)
         return jnp.where(sound[..., None], table[..., :size], 0.0), jnp.where(sound, tail, 0.0)
 
     def _summed(self, cap: Array, size: int) -> tuple[Array, Array, Array]:
@@ -277,6 +276,11 @@ def entry(table: Array, index: Array) -> Array:
     shape = np.broadcast_shapes(table.shape[:-1], index.shape)
     table, index = jnp.broadcast_to(table, (*shape, size)), jnp.broadcast_to(index, shape)
     return jnp.take_along_axis(table, index[..., None], axis=-1, mode="fill", fill_value=0)[..., 0]
+
+
+def adds_up(total: Any, dtype: Any) -> Any:
+    """Tell where a total of chances is 1, but for the rounding of the type in which they were worked out."""
+    return abs(total - 1) <= max(ROW_TOLERANCE, 1000 * float(jnp.finfo(dtype).eps))
 
 
 def positive(chances: Any) -> Array:

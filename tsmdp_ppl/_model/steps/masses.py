@@ -14,7 +14,7 @@ from numpyro.distributions import constraints, discrete
 
 from tsmdp_ppl._model.layout import ROW_TOLERANCE
 from tsmdp_ppl._model.steps import laws
-from tsmdp_ppl._model.steps.laws import Law, entry, positive
+from tsmdp_ppl._model.steps.laws import Law, adds_up, entry, positive
 from tsmdp_ppl._util.checks import require_memory
 from tsmdp_ppl._util.compiler import is_traced
 from tsmdp_ppl._util.errors import TSMDPError
@@ -56,7 +56,7 @@ class Capped(dist.Distribution):
         whole, size = jnp.clip(jnp.asarray(value), 0, self.n).astype(int), int(np.max(self.n)) + 1
         law = _Capped(self)
         total = law.mass(jnp.arange(size).reshape(-1, *[1] * law.rank), size).sum(axis=0)
-        sound = abs(total - 1) <= max(ROW_TOLERANCE, 1000 * float(jnp.finfo(total.dtype).eps))
+        sound = adds_up(total, total.dtype)
         if not is_traced(sound) and not np.all(sound):
             raise TSMDPError(f"the chances of the law in Capped do not add up to 1. {REMEDY}")
         chance = law.mass(whole, size)
