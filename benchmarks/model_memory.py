@@ -1,4 +1,4 @@
-"""The size guard's figure beside the real peak of memory, for five shapes of model.
+"""The size guard's figure beside the real peak of memory, for six shapes of model.
 
 Each model is built, solved at one value and fitted to a few counts, in a process of its own. The fit is stopped once
 it has compiled and run for a while, since it then holds all that it needs. The peak is how far that raises the
@@ -110,12 +110,29 @@ def dense_table(size):
     return model
 
 
+def breakdowns(machines):
+    """Few outcomes, but a long sum for the tail of each row's noise."""
+
+    def model(J=None):
+        wear = sample("wear", dist.Beta(2, 6))
+
+        def step(working, care):
+            law = dist.BetaBinomial(wear / (1 + care), 8.0, working)
+            failed = sample("failed", tp.Capped(law, 2))
+            return {"working": jnp.clip(working + 1 - failed, 0, machines)}, working - care
+
+        tp.dynamics(step, states={"working": machines + 1}, actions={"care": 4}, obs=J)
+
+    return model
+
+
 SHAPES = {
     "car_rental": (car_rental, 10),
     "long_queue": (long_queue, 500_000),
     "shop": (shop, 200),
     "call_centre": (call_centre, 100_000),
     "dense_table": (dense_table, 1000),
+    "breakdowns": (breakdowns, 1500),
 }
 
 

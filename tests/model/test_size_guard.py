@@ -6,6 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
 import pytest
 
 import tsmdp_ppl as tp
@@ -39,9 +42,26 @@ def test_a_model_with_many_outcomes_takes_about_what_the_guard_says(monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("shape", "size", "peak"), [("long_queue", 500_000, 1.0), ("call_centre", 100_000, 1.4)]
+    ("shape", "size", "peak", "share"),
+    [("long_queue", 500_000, 1.0, 0.8), ("call_centre", 100_000, 1.4, 0.8), ("breakdowns", 1500, 0.94, 0.5)],
 )
-def test_a_model_with_many_rows_is_refused_where_its_measured_peak_would_not_fit(
-    monkeypatch, shape, size, peak
+def test_a_model_with_many_rows_or_long_tails_is_refused_where_its_measured_peak_would_not_fit(
+    monkeypatch, shape, size, peak, share
 ):
-    assert refused_figure(monkeypatch, shape, size, limit=0.8 * peak) < 2 * peak
+    assert refused_figure(monkeypatch, shape, size, limit=share * peak) < 2 * peak
+
+
+def test_a_wide_array_in_a_step_is_refused_before_it_is_made(monkeypatch):
+    """Two thousand numbers in each of 20,000 rows take 0.3 GiB, and their exponentials as much again."""
+
+    def model(J=None):
+        decay = numpyro.sample("decay", dist.Beta(2, 2))
+
+        def step(age, care):
+            return {"age": 0}, jnp.exp(-decay * (age + 10_000 * care) * jnp.arange(2000)).sum()
+
+        tp.dynamics(step, states={"age": 10_000}, actions={"care": 2}, obs=J)
+
+    monkeypatch.setenv("TSMDP_MEMORY_LIMIT_GIB", "0.1")
+    with pytest.raises(tp.TSMDPError, match=r"would need about 1\.49 GiB.*smaller arrays"):
+        tp.ParametricMDP(model)

@@ -38,6 +38,8 @@ from tsmdp_ppl._model.sites import (
 )
 from tsmdp_ppl._model.steps.constants import remembering, run_checks
 from tsmdp_ppl._model.steps.folding import folded
+from tsmdp_ppl._model.steps.footprint import numbers_held
+from tsmdp_ppl._model.steps.rows import HELD_PER_OUTCOME
 from tsmdp_ppl._model.steps.sites import slots_of
 from tsmdp_ppl._util.compiler import Compiled
 from tsmdp_ppl._util.errors import TSMDPError
@@ -117,6 +119,7 @@ class Program:
         timed: whether it is in continuous time.
         rows: a step model's `Rows`, or else None.
         outcomes: how many chances one evaluation works out. A step model has more of these than slots.
+            Wide working arrays, such as the terms of a tail, count as the outcomes that would take as much room.
         beta_noise: whether a step has a negative binomial or beta-binomial noise.
         drawable: whether `draw` follows the prior. It does not with factors, scales, masks or improper priors.
     """
@@ -126,7 +129,7 @@ class Program:
             raise TSMDPError(f"the model must be a function such as `def model(J=None)`, not {model!r:.60}")
         self._keywords = _keywords(model)
         self._model = detached(model)
-        self.drawable = True
+        self.drawable, self.outcomes = True, 0
         self._structures: dict[int, Any] = {}
         with tracing():
             try:
@@ -211,6 +214,7 @@ class Program:
         """Return `function` as it is now, for arguments like `example`."""
         trace = jax.make_jaxpr(lambda argument: self.folded(lambda: function(argument)), return_shape=True)
         jaxpr, result = trace(example)
+        self.outcomes = max(self.outcomes, int(numbers_held(jaxpr) / HELD_PER_OUTCOME))
         run, structure = jaxpr_as_fun(jaxpr), jax.tree.structure(result)
         return lambda argument: jax.tree.unflatten(structure, run(*jax.tree.leaves(argument)))
 
@@ -256,7 +260,7 @@ class Program:
         self.shape: tuple[int, ...] = checked_shape(trace)
         self.timed, slots = is_timed(trace), slots_of(trace["J"])
         self.rows = slots.rows if slots else None
-        self.outcomes: int = slots.strays.size if slots else math.prod(self.shape)
+        self.outcomes = slots.strays.size if slots else math.prod(self.shape)
         self.beta_noise: bool = trace["J"]["infer"].get("beta_noise", False)
         self._successors = trace["J"]["fn"].next_states if self.rows else None
         if not self._trace_prior(key, jnp.zeros(self.shape, dtype=int))["J"]["is_observed"]:

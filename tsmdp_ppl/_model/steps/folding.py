@@ -15,13 +15,21 @@ import numpy as np
 from jax.extend.core import Literal
 
 from tsmdp_ppl._model.steps import primitives
+from tsmdp_ppl._model.steps.footprint import numbers_held
 from tsmdp_ppl._model.steps.slopes import without_poles
+from tsmdp_ppl._util.checks import require_memory
 from tsmdp_ppl._util.compiler import is_traced, jaxpr_of
 
 T = TypeVar("T")
 # The name of the `jax.named_scope` in which a user's function runs.
 USERS_TEXT = "users_text"
 _LONGEST_UNROLLED = 64
+# Compiled checks and gradients hold from one to four times what a plain evaluation does.
+_COPIES_HELD = 2.5
+_LESS_MEMORY = (
+    "use fewer states or actions, or smaller arrays in each row. Capped sums a law's tail in every row where the "
+    "law differs, so cap a BetaBinomial with jnp.minimum instead"
+)
 _enclosed = contextvars.ContextVar("enclosed", default=False)
 
 
@@ -42,6 +50,9 @@ class Evaluation:
         finally:
             _enclosed.reset(token)
         self._structure: Any = jax.tree.structure(shapes)
+        if any(map(_in_text, jaxpr_of(self._traced).eqns)):
+            held = _COPIES_HELD * numbers_held(self._traced)
+            require_memory(held, "working out the model in all its rows", _LESS_MEMORY)
 
     def results(self, *, everything: bool = True, rule: Callable[..., list[Any]] | None = None) -> Any:
         """Return the function's results, as NumPy arrays where they depend on nothing that is traced.
@@ -136,12 +147,16 @@ def _schedule(jaxpr: Any) -> list[tuple[Any, bool, bool, set[Any]]]:
     for equation in reversed(jaxpr.eqns):
         if equation.effects or not needed.isdisjoint(equation.outvars):
             inputs = {variable for variable in equation.invars if not isinstance(variable, Literal)}
-            in_text = USERS_TEXT in str(equation.source_info.name_stack)
+            in_text = _in_text(equation)
             if is_folded := in_text or not feeding.isdisjoint(equation.outvars):
                 feeding |= inputs
             found.append((equation, in_text, is_folded, inputs - needed))
             needed |= inputs
     return found[::-1]
+
+
+def _in_text(equation: Any) -> bool:
+    return USERS_TEXT in str(equation.source_info.name_stack)
 
 
 def _staged(value: Any) -> Any:

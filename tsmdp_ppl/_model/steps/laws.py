@@ -322,7 +322,13 @@ def _coin_of_logits(logits: Any) -> tuple[Array, Array, Any]:
 
 
 def _weights(sound: Any, *numbers: Any) -> tuple[Any, list[Array]]:
-    """Return where the numbers are also finite and at least 0, and the numbers with 1 everywhere else."""
+    """Return where the numbers are also finite and at least 0, and each number with 1 where it is not.
+
+    A number that all rows share stays one number, so what follows from it alone is worked out once.
+    """
+    kept = []
     for number in numbers:
-        sound = sound & (number >= 0) & (number < np.inf)
-    return sound, [jnp.where(sound, number, 1.0) for number in numbers]
+        usable = (number >= 0) & (number < np.inf)
+        sound = sound & usable
+        kept.append(jnp.where(usable, number, 1.0))
+    return sound, kept

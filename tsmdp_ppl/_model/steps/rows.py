@@ -22,7 +22,7 @@ from tsmdp_ppl._util.errors import TSMDPError
 
 Values = dict[str, Array]
 OUT_OF_RANGE, UNUSED = -1, -2  # in the place of a successor
-_HELD_PER_OUTCOME = 14
+HELD_PER_OUTCOME = 14
 # Up to this many slots, a masked sum for each is faster than a scatter.
 _FEW_SLOTS = 8
 
@@ -83,7 +83,7 @@ class Rows:
 
 def require_room(states: int, actions: int, outcomes: int) -> None:
     """Refuse a model that would not fit in memory. A row has at most one slot for each outcome, or for each state."""
-    held = HELD_PER_ROW + HELD_PER_SLOT * min(outcomes, states) + _HELD_PER_OUTCOME * outcomes
+    held = HELD_PER_ROW + HELD_PER_SLOT * min(outcomes, states) + HELD_PER_OUTCOME * outcomes
     each = f"{outcomes:,}" if outcomes < 10**15 else f"about 1e{len(str(outcomes)) - 1}"
     require_memory(
         min(states * actions * held, 10**300),

@@ -1,6 +1,7 @@
 """Logarithms and sums from which the chances of counts are made, with finite gradients at their edges."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -47,7 +48,7 @@ def log_multisets(kinds: Any, count: Any) -> Array:
 
     ratio = (far - 0.5) * jnp.log1p(step / far) + step * (jnp.log(far + step) - 1)
     ratio += correction(far + step) - correction(far)
-    ratio -= jnp.log1p(step[..., None] / (large[..., None] + np.arange(_SHIFT))).sum(axis=-1)
+    ratio -= jnp.log(math.prod(1 + step / (large + shift) for shift in range(_SHIFT)))
     return jnp.where(inner, ratio - gammaln(small), jnp.where(count > 0, NEVER, 0.0))
 
 
