@@ -74,18 +74,39 @@ def test_a_policy_class_is_not_chosen_from_by_gains_that_all_tie():
             decide()
 
 
-@pytest.mark.parametrize("elsewhere", [0, 1000], ids=["above all other rewards", "among them"])
-def test_a_reward_in_a_terminal_state_is_refused(elsewhere):
+@pytest.mark.parametrize("prize", [[100, 100], [100, 99]], ids=["for the state", "less an action's cost"])
+@pytest.mark.parametrize("elsewhere", [0, 1000, 100], ids=["above the others", "among them", "one of them"])
+def test_a_reward_in_a_terminal_state_is_refused(elsewhere, prize):
     """The first action pays 1, and the second leads to a prize of 100."""
     probs, criterion = [np.eye(4)[[[1, 2], [1, 1], [2, 2], [1, 1]]]], tp.Episodes(terminal=[1, 2])
-    mdp = listed_family(probs, [[1, 0], [0, 0], [100, 100], [elsewhere, 0]], criterion=criterion)
+    mdp = listed_family(probs, [[1, 0], [0, 0], prize, [elsewhere, 0]], criterion=criterion)
     posterior = prior(mdp)
     for decide in (lambda: tp.solve(mdp.at(which=0)), posterior.action_probabilities, posterior.recommend):
         with pytest.raises(tp.TSMDPError, match="state 2 is never paid"):
             decide()
-    for unpaid in ([0, 0], [1, 1], [0, 0.5]):  # as a formula for every step may leave them
-        rewards = [[1, 100], unpaid, unpaid, [elsewhere, 0]]
-        assert tp.solve(tp.MDP(probs[0], rewards, criterion=criterion)).value == 100
+
+
+@pytest.mark.parametrize(
+    ("rewards", "value"),
+    [
+        ([[1, 100], [0, 0], [0, 0]], 100),
+        ([[-1, -1]] * 3, -1),
+        ([[-1, -2]] * 3, -1),
+        ([[-1, 99], [-1, -1], [99, 99]], 99),
+        ([[1, 100], [0, 0.5], [0, 0.5]], 100),
+    ],
+    ids=["none", "a cost of each step", "of each action", "a prize for the next state", "a mixed formula"],
+)
+def test_what_a_formula_for_every_step_leaves_in_a_terminal_state_is_ignored(rewards, value):
+    probs = np.eye(3)[[[1, 2], [1, 1], [2, 2]]]
+    assert tp.solve(tp.MDP(probs, rewards, criterion=tp.Episodes(terminal=[1, 2]))).value == value
+
+
+def test_a_prize_is_refused_where_the_other_way_pays_as_much():
+    """Under the prize of 1, the second action would earn 0.5 + 1."""
+    probs, rewards = np.eye(3)[[[1, 2], [1, 1], [2, 2]]], [[1, 0.5], [0, 0], [1, 1]]
+    with pytest.raises(tp.TSMDPError, match="state 2 is never paid"):
+        tp.solve(tp.MDP(probs, rewards, criterion=tp.Episodes(terminal=[1, 2])))
 
 
 def test_a_posterior_is_refused_where_a_free_loop_beats_ending():

@@ -71,13 +71,22 @@ def idle_states(mdp: MDP, values: np.ndarray, tied: np.ndarray) -> np.ndarray:
 
 def _unpaid_prize(mdp: MDP) -> str | None:
     """The message for terminal states whose rewards look meant, and are not just a formula's for every step."""
-    terminal = layout_of(mdp).terminal
-    paid = np.append(mdp.rewards[mdp.allowed & ~terminal[:, None]], 0.0)
-    outside = ((mdp.rewards > paid.max()) | (mdp.rewards < paid.min()) | ~mdp.allowed).all(axis=1)
-    most, least = _reward_range(mdp)
-    # A reward of the state itself, whatever the action, that no other step pays.
-    special = (most == least) & ~np.isin(most.astype(np.float32), paid.astype(np.float32))
-    if not (prizes := terminal & (outside | special)).any():
+    terminal, (most, least) = layout_of(mdp).terminal, _reward_range(mdp)
+    if not (most[terminal].any() or least[terminal].any()):
+        return None
+    live = mdp.allowed & ~terminal[:, None]
+    entering = (mdp.probs > 0) & live[..., None] & terminal[mdp.next_states]
+    (states, actions, _), ends = np.nonzero(entering), mdp.next_states[entering]
+    # An end is compared with the states that lead to it. At other parameters any state might, if none does here.
+    apart, paid = np.bincount(ends, minlength=mdp.num_states) == 0, mdp.rewards[live]
+    high, low = apart * paid.max(initial=0.0), apart * paid.min(initial=0.0)
+    np.maximum.at(high, ends, most[states])
+    np.minimum.at(low, ends, least[states])
+    outside = ((mdp.rewards > high[:, None]) | (mdp.rewards < low[:, None]) | ~mdp.allowed).all(axis=1)
+    # A reward of the state itself, whatever the action, passes only if a step into it pays the same.
+    usual = (most == 0) | (apart & np.isin(most.astype(np.float32), paid.astype(np.float32)))
+    usual[ends[np.isclose(mdp.rewards[states, actions], most[ends], 1e-7, 0)]] = True
+    if not (prizes := terminal & (outside | ((most == least) & ~usual))).any():
         return None
     return (
         f"the reward in {layout_of(mdp).states_label(prizes)} is never paid, because an episode ends on entering a "
