@@ -278,7 +278,10 @@ def test_the_command_line_can_say_that_the_models_costs_count(command, tmp_path,
     frame.assign(cost=10 * frame["cost"]).to_csv(tmp_path / "log.csv", index=False)
     line = [*command.split(), "fleet", str(tmp_path / "log.csv"), "--draws", "200", "--chains", "2"]
     assert main(line) == 2
-    assert "--column cost=-" in capsys.readouterr().err
+    printed = capsys.readouterr()
+    assert "--column cost=-" in printed.err
+    assert ("Posterior" in printed.out) == (command == "fit")
+    assert "expected loss" not in printed.out
     assert main([*line, "--column", "cost=-"]) == 0
 
 

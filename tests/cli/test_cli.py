@@ -68,7 +68,9 @@ def test_run_prints_and_writes_what_simulate_returns(tsmdp, grid_queue, figures)
     row = ["gap", "regret", *(f"{number:.2f}" for number in numbers), str(final.argmax())]
     assert row in [line.split() for line in printed.splitlines()]
     assert "epoch rule balanced" in printed
-    assert f"start state: {int(expected.epochs_cut.sum())} over" in printed
+    assert "epochs cut" not in printed
+    guarded = json.loads(tsmdp(f"{RUN} --epochs guarded --json").out)["learners"][0]
+    assert f"start state: {guarded['epochs_cut']} over" in tsmdp(f"{RUN} --epochs guarded").out
 
     xr.testing.assert_identical(xr.load_dataset("a/b/runs.nc"), expected)
     table = pd.read_csv("a/b/runs.csv").set_index(["seed", "time"])

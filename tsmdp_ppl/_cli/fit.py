@@ -17,7 +17,7 @@ from tsmdp_ppl._cli import logs, output, printing, report
 from tsmdp_ppl._io.logs.reader import Log, details
 from tsmdp_ppl._model.criteria import measure
 from tsmdp_ppl._model.mdp import layout_of
-from tsmdp_ppl._util.errors import TSMDPWarning
+from tsmdp_ppl._util.errors import TSMDPError, TSMDPWarning
 from tsmdp_ppl._util.text import resolved
 
 _FILES = ("posterior.nc", "decisions.png", "policy.csv", "report.html")
@@ -36,11 +36,17 @@ def execute(arguments: argparse.Namespace) -> None:
         mdp = shared.family(arguments)
         log = logs.read(mdp, arguments)
         posterior = fit(mdp, log, **logs.fit_options(arguments))
-        check, advice = posterior.check(), posterior.recommend()
-        # No one start state speaks for separate groups.
-        weights = advice.weights if advice.groups.index[0] != "all" and log.counts.any() else None
-        gains, (policy, chance) = posterior.optimal_gains(weights), posterior.likeliest_policy()
-        loss, (low, high) = posterior.expected_loss(policy, weights), np.quantile(gains, [0.025, 0.975])
+        check = posterior.check()
+        try:
+            advice = posterior.recommend()
+            # No one start state speaks for separate groups.
+            weights = advice.weights if advice.groups.index[0] != "all" and log.counts.any() else None
+            gains, (policy, chance) = posterior.optimal_gains(weights), posterior.likeliest_policy()
+            loss, (low, high) = posterior.expected_loss(policy, weights), np.quantile(gains, [0.025, 0.975])
+        except TSMDPError:
+            if not arguments.json:
+                print(log, posterior, check, sep="\n\n")  # These need no plan, so they still hold.
+            raise
     word, layout = measure(mdp.criterion), layout_of(mdp)
     if arguments.json:
         results = {

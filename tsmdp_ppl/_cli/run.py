@@ -108,8 +108,7 @@ def _report(parts: list[xr.Dataset], setting: scenario.Setting, arguments: argpa
         )
         for summary in summaries:
             _print_summary(summary)
-    cut = " and ".join(f"{summary['epochs_cut']:,}" for summary in summaries) + " epochs cut"
-    title = f"{mdp.name.partition('(')[0]}{under}; truth: {stated}; {size}; {cut}"
+    title = f"{mdp.name.partition('(')[0]}{under}; truth: {stated}; {size}"
     writers = (
         lambda path: _save_runs(runs, path),
         lambda path: write_csv(tidy(runs), path),
@@ -136,8 +135,10 @@ def _print_summary(summary: dict[str, Any]) -> None:
         ]
     titles = ["mean", "std. error", "median", "worst", "worst seed"]
     print(pd.DataFrame.from_dict(rows, "index", columns=titles).to_string(col_space=11))
-    end = "the end of an episode" if "episodes" in summary["results"] else "a return to the start state"
-    print(f"epochs cut before {end}: {summary['epochs_cut']:,} over all seeds")
+    # The other rules wait for no state, so they cut nearly every epoch.
+    if summary["epochs"] in ("guarded", "return", "episode"):
+        end = "the end of an episode" if "episodes" in summary["results"] else "a return to the start state"
+        print(f"epochs cut before {end}: {summary['epochs_cut']:,} over all seeds")
     health = [f"{name.replace('_', ' ')} {round(value, 2):,}" for name, value in summary["health"].items()]
     if health:
         print(f"health: {', '.join(health)}")
