@@ -1,4 +1,4 @@
-"""The size guard's figure beside the real peak of memory, for six shapes of model.
+"""The size guard's figure beside the real peak of memory, for seven shapes of model.
 
 Each model is built, solved at one value and fitted to a few counts, in a process of its own. The fit is stopped once
 it has compiled and run for a while, since it then holds all that it needs. The peak is how far that raises the
@@ -25,6 +25,16 @@ CAP = 5 * 2**30  # bytes
 FITTING = 60  # seconds of processor time
 
 
+def two_lots(step, cars, J):
+    tp.dynamics(
+        step,
+        states={"first": cars + 1, "second": cars + 1},
+        actions={"move": list(range(-(cars // 2), cars // 2 + 1))},
+        allowed=lambda first, second, move: (move <= first) & (-move <= second),
+        obs=J,
+    )
+
+
 def car_rental(cars):
     """Many outcomes for each slot: Example 4.2 of Sutton and Barto, Reinforcement Learning."""
 
@@ -40,13 +50,27 @@ def car_rental(cars):
             after = jnp.minimum(one - let_1 + back_1, cars), jnp.minimum(two - let_2 + back_2, cars)
             return {"first": after[0], "second": after[1]}, 10 * (let_1 + let_2) - 2 * abs(move)
 
-        tp.dynamics(
-            step,
-            states={"first": cars + 1, "second": cars + 1},
-            actions={"move": list(range(-(cars // 2), cars // 2 + 1))},
-            allowed=lambda first, second, move: (move <= first) & (-move <= second),
-            obs=J,
-        )
+        two_lots(step, cars, J)
+
+    return model
+
+
+def car_rental_by_stock(cars):
+    """The same problem, where each cap follows from the state, the action and the earlier noise."""
+
+    def model(J=None):
+        rates = sample("rates", dist.Gamma(6, 2).expand([4]).to_event(1))
+
+        def step(first, second, move):
+            after, income = {}, -2 * abs(move)
+            for lot, (name, moved) in enumerate({"first": first - move, "second": second + move}.items()):
+                stock = jnp.minimum(moved, cars)
+                let = sample(f"let_{lot}", tp.Capped(dist.Poisson(rates[lot]), stock))
+                back = sample(f"back_{lot}", tp.Capped(dist.Poisson(rates[2 + lot]), cars - stock + let))
+                after[name], income = stock - let + back, income + 10 * let
+            return after, income
+
+        two_lots(step, cars, J)
 
     return model
 
@@ -128,6 +152,7 @@ def breakdowns(machines):
 
 SHAPES = {
     "car_rental": (car_rental, 10),
+    "car_rental_by_stock": (car_rental_by_stock, 8),
     "long_queue": (long_queue, 500_000),
     "shop": (shop, 200),
     "call_centre": (call_centre, 100_000),

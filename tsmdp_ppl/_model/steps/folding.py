@@ -25,7 +25,7 @@ T = TypeVar("T")
 USERS_TEXT = "users_text"
 _LONGEST_UNROLLED = 64
 # Compiled checks and gradients hold from one to four times what a plain evaluation does.
-_COPIES_HELD = 2.5
+_COPIES_HELD = 3
 _LESS_MEMORY = (
     "use fewer states or actions, or smaller arrays in each row. Capped sums a law's tail in every row where the "
     "law differs, so cap a BetaBinomial with jnp.minimum instead"

@@ -20,8 +20,6 @@ from tsmdp_ppl._model.layout import ROW_TOLERANCE
 from tsmdp_ppl._model.steps.series import NEVER, log, log_factorial, log_multisets, sum_from
 from tsmdp_ppl._util.compiler import is_traced
 
-# Up to this many entries, a masked sum is faster than a gather, whose gradient is a scatter.
-_FEW_ENTRIES = 32
 # A tail under this is summed, since 1 less the head would lose it to rounding.
 _SMALL_TAIL = 1e-3
 # How many values beyond a cap are summed, where the tail has no closed form and no fixed end.
@@ -271,11 +269,10 @@ class BetaBinomial(Law):
 def entry(table: Array, index: Array) -> Array:
     """Look an index up along the last axis, and give zero beyond it."""
     size = table.shape[-1]
-    if size <= _FEW_ENTRIES:
-        return jnp.where(index[..., None] == np.arange(size), table, 0.0).sum(axis=-1)
     shape = np.broadcast_shapes(table.shape[:-1], index.shape)
-    table, index = jnp.broadcast_to(table, (*shape, size)), jnp.broadcast_to(index, shape)
-    return jnp.take_along_axis(table, index[..., None], axis=-1, mode="fill", fill_value=0)[..., 0]
+    place = jnp.broadcast_to(jnp.clip(index, 0, size - 1).astype("uint32"), shape)
+    found = jnp.take_along_axis(jnp.broadcast_to(table, (*shape, size)), place[..., None], -1, mode="clip")
+    return jnp.where(place == index, found[..., 0], 0.0)
 
 
 def adds_up(total: Any, dtype: Any) -> Any:

@@ -73,9 +73,15 @@ REMEDY = (
 
 class _Capped(Law):
     def mass(self, value: Any, size: int) -> Array:
-        cap = jnp.asarray(self.law.n)
-        table, tail = self._inner(cap, size)
-        return jnp.where(value < cap, entry(table, value), (value == cap) * tail)
+        if not is_traced(cap := self.law.n):
+            table, tail = self._inner(jnp.asarray(cap), size)
+            return jnp.where(value < cap, entry(table, value), (value == cap) * tail)
+        # Such a cap may differ in every row and outcome, so the tails of all caps are summed once and looked up.
+        table, last = self._inner(jnp.asarray(size - 1), size)
+        head = jnp.where(np.arange(size) < size - 1, table, jnp.zeros_like(last)[..., None])
+        tails = jax.lax.cumsum(head, head.ndim - 1, reverse=True) + last[..., None]
+        place = jnp.where(value < cap, value, jnp.where(value == cap, value + size, -1))
+        return entry(jnp.concatenate([head, tails], axis=-1), place)
 
     def split(self, cap: Array, size: int) -> tuple[Array, Array]:
         own, counts = jnp.asarray(self.law.n), np.arange(size)
