@@ -44,13 +44,13 @@ def test_a_model_with_many_outcomes_takes_about_what_the_guard_says(monkeypatch,
 
 
 @pytest.mark.parametrize(
-    ("shape", "size", "peak", "share"),
-    [("long_queue", 500_000, 1.0, 0.8), ("call_centre", 100_000, 1.4, 0.8), ("breakdowns", 1500, 0.85, 0.5)],
+    ("shape", "size", "peak"),
+    [("long_queue", 500_000, 1.0), ("call_centre", 100_000, 1.4), ("breakdowns", 1500, 0.85)],
 )
 def test_a_model_with_many_rows_or_long_tails_is_refused_where_its_measured_peak_would_not_fit(
-    monkeypatch, shape, size, peak, share
+    monkeypatch, shape, size, peak
 ):
-    assert refused_figure(monkeypatch, shape, size, limit=share * peak) < 2 * peak
+    assert refused_figure(monkeypatch, shape, size, limit=0.8 * peak) < 2 * peak
 
 
 def test_a_wide_array_in_a_step_is_refused_before_it_is_made(monkeypatch):
