@@ -3,6 +3,8 @@
 import contextlib
 import gc
 import os
+import subprocess
+import sys
 import tempfile
 
 import examples
@@ -74,16 +76,18 @@ def bus():
 
 @pytest.fixture
 def compilations(monkeypatch):
-    """A context manager that gives a list of the compilations made inside it."""
+    """A context manager that gives the names of the programs that are compiled inside it."""
     # The models that earlier tests dropped must not have JAX's caches cleared in the middle of this one.
-    monkeypatch.setattr("tsmdp_ppl._util.compiler._DROPPED_BEFORE_CLEARING", np.inf)
+    monkeypatch.setattr("tsmdp_ppl._jax.compiler._DROPPED_BEFORE_CLEARING", np.inf)
 
     @contextlib.contextmanager
     def watch():
         seen = []
 
-        def listen(event, *_, **__):
-            seen.extend([event] * event.endswith("backend_compile_duration"))
+        def listen(event, *_, fun_name="", **__):
+            seen.extend(
+                [fun_name.removeprefix("jit(").rstrip(")")] * event.endswith("backend_compile_duration")
+            )
 
         jax.monitoring.register_event_duration_secs_listener(listen)
         try:
@@ -95,6 +99,20 @@ def compilations(monkeypatch):
             jax.monitoring.unregister_event_duration_listener(listen)
 
     return watch
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Runs `tsmdp` in a new process, after some code that interrupts it at a chosen point."""
+
+    def run(code, *arguments):
+        # A process started in the background ignores SIGINT.
+        start = "import os, signal, sys\nsignal.signal(signal.SIGINT, signal.default_int_handler)"
+        script = f"{start}\n{code}\nfrom tsmdp_ppl.__main__ import console\nconsole()"
+        line = [sys.executable, "-c", script, *map(str, arguments)]
+        return subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+
+    return run
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,9 @@ ROOT = Path(__file__).parent.parent
 # From the bottom up. A layer may import those before it.
 LAYERS = [
     {"_util"},
+    {"_jax"},
+    {"_layout"},
+    {"_evidence"},
     {"_model"},
     {"_planning"},
     {"_parametric"},
@@ -20,8 +24,11 @@ LAYERS = [
     {"_learners"},
     {"_algorithm"},
     {"_io"},
+    {"_results"},
     {"_run"},
-    {"_analysis", "_experiments", "gym", "plots", "models"},
+    {"_decisions", "_theory"},
+    {"_inference"},
+    {"_experiments", "_figures", "gym", "plots", "models"},
     {"_cli"},
     {"__init__", "__main__", "_api"},
 ]
@@ -65,6 +72,23 @@ def nodes(kind):
         )
 
 
+UNSTABLE = re.compile(
+    r"jax\.(_src|core|experimental|extend|interpreters|make_jaxpr|make_user_context|dtypes\.extended)\b"
+    r"|numpyro\.(contrib|infer|primitives|distributions\.discrete)\b|.*\.(eqns|invars|outvars|primitive)$"
+)
+
+
+def test_one_folder_holds_all_use_of_the_unstable_parts_of_jax_and_numpyro():
+    uses = [(module, ast.unparse(node)) for module, node in nodes(ast.Attribute)]
+    uses += [(module, alias.name) for module, node in nodes(ast.Import) for alias in node.names]
+    uses += [
+        (module, f"{node.module}.{one.name}") for module, node in nodes(ast.ImportFrom) for one in node.names
+    ]
+    assert {part_of(module) for module, name in uses if UNSTABLE.match(name)} == {"_jax"}
+    walkers = {module for module, name in uses if name.endswith(".constvars")}
+    assert walkers == {"tsmdp_ppl._jax.jaxprs"}
+
+
 def is_private(name):
     return name.startswith("_") and not name.endswith("__")
 
@@ -87,7 +111,7 @@ def test_nothing_is_cloned_behind_its_constructor_or_cached_under_a_string():
     assert not [module for module, node in nodes(ast.Attribute) if ast.unparse(node) == "object.__new__"]
     # `memoized` keys a result by the function that made it, and nothing else reaches into its store.
     readers = {module for module, node in nodes(ast.Attribute) if node.attr in ("_memo", "_cache")}
-    assert readers == {"tsmdp_ppl._util.memo"}
+    assert readers == {"tsmdp_ppl._jax.memo"}
 
 
 def test_no_modules_import_each_other():

@@ -1,117 +1,61 @@
-"""Algorithm 1 of Gopalan and Mannor (2015): draw, plan, play until the epoch ends, and update.
+"""Algorithm 1 of Gopalan and Mannor (2015): draw, plan, and play until the epoch ends.
 
-`TSMDP.begin_epoch` is steps 1 and 2. `play_epoch` is the whole pass, for that learner or any other.
+This is its only text. On plain arrays, `repeat` and `when` are Python's own loop and test, around three compiled
+programs that each advance a block of runs. Under `jit` they are JAX's, and the whole becomes one program.
 """
 
-import dataclasses
-from typing import Any, Protocol
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from jax import Array, lax
-
-from tsmdp_ppl._learners.base import Learner
-from tsmdp_ppl._learners.drawing import DrawingLearner, Drawn
-from tsmdp_ppl._learners.state import AgentState, Clock, begin_epoch, update
-from tsmdp_ppl._model.data import History, Step
-from tsmdp_ppl._parametric import family_of
-from tsmdp_ppl._sampling import forgetting
-from tsmdp_ppl._sampling.sampler import Sampler, aged, resolve_sampler
-from tsmdp_ppl._sampling.target import ACCEPTANCE
-from tsmdp_ppl._util.checks import finite_number
-from tsmdp_ppl._util.flow import when
+from tsmdp_ppl._jax.blocks import unpack
+from tsmdp_ppl._jax.flow import repeat, when
 
 
-class System(Protocol):
-    """What is controlled. Its `position` is a pytree with the current `state`, and whatever else it keeps."""
+class Run(NamedTuple):
+    """All that one run carries, or a block of runs."""
 
-    def begin(self, position: Any, agent: AgentState) -> Any: ...
-
-    def step(self, position: Any, action: Array, clock: Clock) -> tuple[Any, Step]: ...
-
-
-def play_epoch(learner: Learner, system: System, agent: AgentState, position: Any, stop: Array) -> Any:
-    """One epoch, or as much of it as comes before time `stop`. It gives the new `agent` and `position`."""
-
-    def begin(agent: AgentState, position: Any) -> Any:
-        agent = begin_epoch(learner, agent)  # 1. Draw theta_k.  2. Plan C_k.
-        return agent, system.begin(position, agent)
-
-    def play(agent: AgentState, position: Any) -> Any:
-        action = agent.action(position.state)  # 3(a). Play C_k(S_t).
-        position, step = system.step(position, action, agent.clock)  # 3(b). Observe S_t+1.
-        return update(learner, agent, step), position  # 3(c). Update the posterior.  3(d). Advance t.
-
-    def goes_on(agent: AgentState, position: Any) -> Array:
-        return ~agent.clock.ended & (agent.clock.time < stop)  # 3. Repeat until t = t_k.
-
-    begun = when(agent.clock.ended, lambda both: begin(*both), (agent, position))
-    return lax.while_loop(lambda both: goes_on(*both), lambda both: play(*both), begun)
+    memory: Any  # the learner's state
+    evidence: Any  # a `History`
+    key: Any  # [2] the raw key of the next draw
+    plan: Any  # this epoch's
+    drawn: Any  # what is reported of its draw
+    fault: Any  # [] 0, or why the run has stopped
+    clock: Any
+    position: Any  # whatever the system that is controlled keeps
 
 
-@dataclasses.dataclass(frozen=True)
-class TSMDP(DrawingLearner):
-    """Each epoch, draw parameters from the posterior and play the policy that is optimal for them.
+class Programs(NamedTuple):
+    """The first two act only on the runs that are `due` for a new epoch."""
 
-    Args:
-        mdp: the family and its prior.
-        epochs: when an epoch ends: a rule's name, a number of steps, or an `EpochRule`. The default is
-            `"balanced"`, or `"episode"` in a model with episodes. The paper's rule is `"return"`.
-        sampler: `"exact"` enumerates a finite family, `"nuts"` samples any, and `"auto"` prefers the first.
-        sweeps: NUTS transitions in each epoch. More make successive draws less alike.
-        target_accept_prob: NUTS's, as in NumPyro. Raising it to 0.95 or 0.99 shortens the steps, and cures
-            most divergences.
-        half_life: for a system that changes. An observation's weight halves with every so many steps.
-    """
+    draw: Callable[..., Any]  # (due, memory, evidence, key) -> memory, tables, drawn, fault
+    plan: Callable[..., Any]  # (due, tables, last plan) -> plan
+    play: Any  # (run, stop) -> run, by `play_epoch`
 
-    _: dataclasses.KW_ONLY
-    sampler: str = "auto"
-    sweeps: int = 2
-    target_accept_prob: float = ACCEPTANCE
-    half_life: float | None = None
 
-    def begin_epoch(self, state: Drawn, history: History, key: Array) -> tuple[Drawn, Array]:
-        state, history = self._remembered(state, history)
-        sampler, values = self._sampler.draw(state.sampler, history, key)  # 1. Draw theta_k.
-        plan = self.mdp.plan(values, guess=state.plan.policy)  # 2. Set C_k to its optimal policy.
-        return state._replace(sampler=sampler, plan=plan), plan.policy
+def run_until(programs: Programs, run: Run, stop: Any) -> Run:
+    def epoch(run: Run) -> Run:
+        due = unpack(run.clock).ended & is_going(run, stop)
+        run = when(due.any(), functools.partial(begin_epoch, programs, due), run)
+        return programs.play(run, stop)  # 3. Repeat until t = t_k.
 
-    def start(self) -> Drawn:
-        state = super().start()
-        if self.half_life is None:
-            return state
-        return Drawn(aged(state.sampler, 1.0), state.plan, forgetting.start(family_of(self.mdp)))
+    return repeat(lambda run: is_going(run, stop).any() & ~run.fault.any(), epoch, run)
 
-    def observe(self, state: Drawn, step: Step) -> Drawn:
-        if self.half_life is None or state.faded is None:
-            return super().observe(state, step)
-        return state._replace(faded=forgetting.add_step(state.faded, step, self.half_life))
 
-    def absorb(self, state: Drawn, batch: History) -> Drawn:
-        if self.half_life is None or state.faded is None:
-            return state
-        return state._replace(faded=forgetting.add_batch(state.faded, batch, self.half_life))
+def begin_epoch(programs: Programs, due: Any, run: Run) -> Run:
+    memory, tables, drawn, fault = programs.draw(due, run.memory, run.evidence, run.key)  # 1. Draw theta_k.
+    plan = programs.plan(due, tables, run.plan)  # 2. Set C_k to its optimal policy.
+    return run._replace(memory=memory, plan=plan, drawn=drawn, fault=fault)
 
-    def _remembered(self, state: Drawn, history: History) -> tuple[Drawn, History]:
-        if self.half_life is None or state.faded is None:
-            return state, history
-        faded, kept = forgetting.read(state.faded, self.half_life)
-        return state._replace(sampler=aged(state.sampler, kept), faded=faded), faded.history
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _ = self._sampler  # which checks the options
-        object.__setattr__(self, "sweeps", int(self.sweeps))
-        object.__setattr__(self, "target_accept_prob", float(self.target_accept_prob))
-        if self.half_life is not None:
-            object.__setattr__(self, "half_life", finite_number("half_life", self.half_life, positive=True))
+def play_epoch(system: Any, run: Run, stop: Any) -> Run:
+    def play(run: Run) -> Run:
+        action = system.action(run)  # 3(a). Play C_k(S_t).
+        run, step = system.step(run, action)  # 3(b). Observe S_t+1.
+        return system.update(run, step)  # 3(c). Add it to the evidence.  3(d). Advance t.
 
-    @property
-    def _sampler(self) -> Sampler:
-        return Sampler(
-            self.mdp, sampler=self.sampler, sweeps=self.sweeps, target_accept_prob=self.target_accept_prob
-        )
+    return repeat(lambda run: ~run.clock.ended & is_going(run, stop), play, run)
 
-    def _settings(self) -> dict[str, Any]:
-        settings = super()._settings() | {"sampler": resolve_sampler(family_of(self.mdp), self.sampler)}
-        unused: tuple[str, ...] = () if settings["sampler"] == "nuts" else ("sweeps", "target_accept_prob")
-        unused += ("half_life",) * (self.half_life is None)
-        return {key: value for key, value in settings.items() if key not in unused}
+
+def is_going(run: Run, stop: Any) -> Any:
+    return unpack(run.clock).time < stop

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tsmdp_ppl._model.alignment import require_site_order
-from tsmdp_ppl._model.criteria import Criterion
+from tsmdp_ppl._layout.alignment import require_site_order
+from tsmdp_ppl._layout.criteria import Criterion
+from tsmdp_ppl._layout.indices import FIRST
+from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.data import tally
 from tsmdp_ppl._model.family import Family, make_family
-from tsmdp_ppl._model.indices import FIRST
-from tsmdp_ppl._model.layout import Layout
 from tsmdp_ppl._model.mdp import MDP, HasLayout
-from tsmdp_ppl._planning.members import Plan, plan_at
+from tsmdp_ppl._planning.at_values import plan_at
+from tsmdp_ppl._planning.graph import Plan
 from tsmdp_ppl._util.errors import TSMDPError
 
 

@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._evidence.rewards import statistics_of
 from tsmdp_ppl._io.toy_text import tables_of
-from tsmdp_ppl._learners.known_rewards import fixed_rewards
-from tsmdp_ppl._model.criteria import Criterion, Episodes
-from tsmdp_ppl._model.indices import Index
+from tsmdp_ppl._jax.flow import added
+from tsmdp_ppl._layout.criteria import Criterion, Episodes
+from tsmdp_ppl._layout.indices import Index
 from tsmdp_ppl._model.mdp import MDP, layout_of, require_discrete_time
+from tsmdp_ppl._model.paid_rewards import contradiction, fixed_rewards
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._run.agent import Agent
 from tsmdp_ppl._util.checks import require_memory, whole_number
@@ -201,22 +204,20 @@ def run_agent(
                 ) from None
         state = following
     if check_rewards and steps and not learns and (known := fixed_rewards(family_of(mdp))) is not None:
-        _require_models_rewards(rewards, known.ravel()[rows], np.abs(known).max())
-    return rewards
-
-
-def _require_models_rewards(paid: np.ndarray, expected: np.ndarray, scale: float) -> None:
-    """Refuse rewards whose mean is further from the model's than their scatter, or a rare prize, can explain."""
-    excess = paid - expected
-    scatter = 5 * np.abs(excess - excess.mean()).max() / np.sqrt(len(paid))
-    # A prize that has not come yet leaves no scatter. Gymnasium's are usually 1.
-    unseen = _UNSEEN * max(1.0, np.abs(expected).max()) / len(paid)
-    if abs(excess.mean()) > scatter + unseen + 1e-6 * scale:
-        raise TSMDPError(
-            f"the environment paid {paid.mean():.4g} a step where the model expects {expected.mean():.4g}, and the "
-            'agent plans for the model\'s. Correct the model, let it learn the rewards with a site "R", or pass '
-            "check_rewards=False if the model's rewards are the ones that count"
+        statistics = added(
+            np.zeros((*known.shape, 3)), np.divmod(rows, mdp.num_actions), statistics_of(rewards)
         )
+        # A prize that has not come yet leaves no scatter. Gymnasium's are usually 1.
+        unseen = _UNSEEN * max(1.0, np.abs(known.ravel()[rows]).max())
+        if found := contradiction(
+            layout, History._make([None, None, statistics, None]), known, known, unseen
+        ):
+            raise TSMDPError(
+                f"the environment paid other rewards than the model: {found}, and the agent plans for the model's. "
+                'Correct the model, let it learn the rewards with a site "R", or pass check_rewards=False if the '
+                "model's rewards are the ones that count"
+            )
+    return rewards
 
 
 def _seed(seed: Any) -> int | None:

@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from tsmdp_ppl._analysis import policy_plot, replay_plot
-from tsmdp_ppl._analysis.fit import Posterior
-from tsmdp_ppl._analysis.recommendation import Recommendation, certainty
-from tsmdp_ppl._analysis.replay import Replay
-from tsmdp_ppl._analysis.summary import mean_interval
-from tsmdp_ppl._analysis.tables import CURVE_LABELS, Results, as_table, at_horizon, varied_options
-from tsmdp_ppl._analysis.theory.analysis import Analysis
-from tsmdp_ppl._model.criteria import measure
-from tsmdp_ppl._model.layout import Layout
+from tsmdp_ppl._decisions.recommendation import Recommendation, certainty
+from tsmdp_ppl._figures import policy_plot, replay_plot
+from tsmdp_ppl._inference.fit import Posterior
+from tsmdp_ppl._layout.criteria import measure
+from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.mdp import layout_of
 from tsmdp_ppl._planning.solve import Solution, mdp_of
+from tsmdp_ppl._results.summary import mean_interval
+from tsmdp_ppl._results.tables import CURVE_LABELS, Results, as_table, at_horizon, varied_options
+from tsmdp_ppl._run.replay import Replay
+from tsmdp_ppl._theory.analysis import Analysis
 from tsmdp_ppl._util.checks import whole_number
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 from tsmdp_ppl._util.text import resolved

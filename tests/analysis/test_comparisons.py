@@ -31,6 +31,7 @@ def run(learner, truth):
     return tp.simulate(learner, truth, horizon=50, seeds=6)
 
 
+@pytest.mark.slow
 def test_truths_from_different_priors_are_not_paired(learners):
     table = tp.compare(dict(zip(["flat", "sure"], (run(one, None) for one in learners), strict=True)))
     assert table["pairs"].tolist() == [6, 0]
@@ -71,6 +72,7 @@ def test_one_truth_is_paired_however_it_was_built(learners):
     assert table["difference"][1:].tolist() == pytest.approx([expected] * 3)
 
 
+@pytest.mark.slow
 def test_a_dense_truth_pairs_with_the_same_one_in_slots(grid_queue):
     truths = {"slots": grid_queue.at(theta=0.4), "dense": tp.MDP(*oracles.queue_tables(0.4))}
     table = tp.compare({name: run(tp.TSMDP(grid_queue), truth) for name, truth in truths.items()})

@@ -46,6 +46,7 @@ def test_the_bus_model_matches_its_definition(bus):
     np.testing.assert_allclose(bus.at(increments=[0.3, 0.6, 0.1]).rewards, rewards, atol=1e-15)
 
 
+@pytest.mark.slow
 def test_rusts_counts_give_his_estimates_and_threshold(rust):
     exact, summary = stats.dirichlet(np.add(RUST_COUNTS, 1)), rust.summary()[:2]
     # His are maximum-likelihood figures, which the flat prior moves by up to 3e-4 and 1e-4.
@@ -89,6 +90,7 @@ def test_two_coins_are_enumerated_and_can_be_sampled_too():
     assert_chain_mean(tp.fit(mdp, row_counts(3, 1), sampler="nuts").samples["high"].ravel(), 16 / 17)
 
 
+@pytest.mark.slow
 def test_no_counts_give_the_prior_and_still_export(row):
     posterior = tp.fit(row, row_counts(0, 0, 0))
     assert_chain_mean(posterior.samples["theta"].ravel() ** 2, 1 / 3)
@@ -96,6 +98,7 @@ def test_no_counts_give_the_prior_and_still_export(row):
     assert posterior.check().passed
 
 
+@pytest.mark.slow
 def test_a_higher_target_shortens_the_steps(row):
     usual, careful = (
         tp.fit(row, row_counts(3, 0, 7), **options).to_arviz()
@@ -107,6 +110,7 @@ def test_a_higher_target_shortens_the_steps(row):
     assert_chain_mean(careful.posterior["theta"].values.ravel(), 4 / 12)
 
 
+@pytest.mark.slow
 def test_a_fit_repeats_with_its_seed(row):
     first, again, other = (
         tp.fit(row, row_counts(3, 0, 7), draws=300, chains=2, seed=seed) for seed in (1, 1, 2)
@@ -165,6 +169,7 @@ def test_loo_leaves_out_one_transition_whatever_the_length_of_the_log(row, scale
     assert theirs.se == pytest.approx(error, rel=4 / np.sqrt(2 * 500))
 
 
+@pytest.mark.slow
 def test_loo_fits_again_without_a_transition_that_sways_the_posterior():
     def model(J=None):
         theta = numpyro.sample("theta", dist.Beta(0.1, 1))
@@ -178,6 +183,7 @@ def test_loo_fits_again_without_a_transition_that_sways_the_posterior():
     assert posterior.loo().pareto_k <= 0.7
 
 
+@pytest.mark.slow
 def test_loo_fits_again_in_continuous_time():
     """The rates have Gamma priors with one scale, so the first event's share is Beta(0.1, 1), whatever the times."""
 
@@ -208,6 +214,7 @@ def test_loo_is_exact_for_a_finite_family_that_one_transition_decides():
     assert tp.fit(tp.ParametricMDP(model), row_counts(1, 4)).loo().elpd == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_arviz_ranks_the_true_model_first_and_takes_certain_transitions(queue, grid_queue):
     log = rollout(queue.at(theta=0.4), [0] * 5 + [1] * 46, 20_000, np.random.default_rng(0))
     wrong = models.queue(service=(0.4, 0.8)).on_grid(theta=np.linspace(0.3, 0.5, 201))
@@ -257,6 +264,7 @@ def test_bad_input_names_its_fault(row, call, message):
         call(row)
 
 
+@pytest.mark.slow
 def test_arviz_can_test_the_calibration_and_the_priors_influence(row):
     posterior = tp.fit(row, row_counts(120, 0, 280))
     data, options = posterior.to_arviz(by="fold"), {"y": "J"} if OLD_ARVIZ else {}

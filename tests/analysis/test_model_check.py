@@ -26,6 +26,7 @@ def assert_rarely_alarms(checks):
     assert sum(not result.passed for result in checks) <= stats.binom(len(checks), 0.1).ppf(0.999)
 
 
+@pytest.mark.slow
 def test_logs_from_the_model_rarely_raise_an_alarm(grid_bus):
     truth, rng = grid_bus.at(increments=INCREMENTS), np.random.default_rng(0)
     assert_rarely_alarms(
@@ -33,6 +34,7 @@ def test_logs_from_the_model_rarely_raise_an_alarm(grid_bus):
     )
 
 
+@pytest.mark.slow
 def test_one_long_walk_through_many_states_rarely_raises_an_alarm():
     """Each state is visited until it is left, once. Its counts are geometric, and far from multinomial."""
 

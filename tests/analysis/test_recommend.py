@@ -13,9 +13,10 @@ import pytest
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import plots
-from tsmdp_ppl._analysis import policy_search
-from tsmdp_ppl._analysis.exploration import drawn_policies
 from tsmdp_ppl._cli.main import main
+from tsmdp_ppl._decisions import policy_search
+from tsmdp_ppl._decisions.exploration import drawn_policies
+from tsmdp_ppl._inference.fit import decisions_of
 
 MEMBERS, STATES, ACTIONS = 6, 5, 3
 POLICIES = np.array(list(itertools.product(range(ACTIONS), repeat=STATES)))
@@ -68,6 +69,7 @@ def case(tables, seed):
     return counts, mass / mass.sum(), rng.dirichlet(np.ones(STATES))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("criterion", [None, tp.Discounted(0.8)], ids=str)
 def test_the_recommendation_is_the_best_of_all_policies(tables, criterion, monkeypatch):
     mdp, worth, beats_likeliest, searched = (
@@ -103,6 +105,7 @@ def test_a_safe_action_that_is_never_optimal_can_be_the_best():
     ]
 
 
+@pytest.mark.slow
 def test_a_policy_class_is_kept_to_and_its_best_depends_on_the_weights():
     stay = np.broadcast_to(np.eye(2)[:, None], (1, 2, 2, 2))
     mdp = listed(stay, np.array([[[1.0, 0], [0, 3]]]), policies=[[0, 0], [1, 1]])
@@ -111,6 +114,7 @@ def test_a_policy_class_is_kept_to_and_its_best_depends_on_the_weights():
     assert posterior.optimal_gains([1, 1]).mean() == 1.5 and posterior.expected_loss([0, 0], [1, 1]) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("criterion", [None, tp.Discounted(0.8), tp.Episodes(3)], ids=str)
 def test_a_stochastic_policy_is_valued_as_its_mixed_chain(tables, criterion):
     counts, mass, weights = case(tables, 0)
@@ -138,6 +142,7 @@ def test_a_stochastic_policy_is_valued_as_its_mixed_chain(tables, criterion):
             posterior.losses(policy, shares)
 
 
+@pytest.mark.slow
 def test_in_continuous_time_a_stochastic_policy_chooses_at_each_jump(centre):
     mdp = centre.on_grid(calls=[2.0], talk=[1.5])
     truth, chances = mdp.at(calls=2.0, talk=1.5), np.random.default_rng(0).dirichlet(np.ones(3), 7)
@@ -155,6 +160,7 @@ def fitted(fleet):
     return log, tp.fit(fleet, log, draws=100, chains=2)
 
 
+@pytest.mark.slow
 def test_a_fleet_is_reported_by_site_and_weighted(fitted):
     log, posterior = fitted
     advice, visits = posterior.recommend(), log.counts.sum(axis=(1, 2))
@@ -202,6 +208,7 @@ def test_a_group_that_the_start_cannot_reach_is_weighted_by_its_visits():
     assert tp.fit(mdp, mdp.counts([], [], [])).expected_loss(neglect) == pytest.approx(5 / 2)
 
 
+@pytest.mark.slow
 def test_episodes_in_a_group_that_the_start_cannot_reach_need_their_weights():
     mdp = two_sites(criterion=tp.Episodes(3))
     posterior = tp.fit(mdp, mdp.counts([0, 1, 1], [0, 0, 0], [0, 1, 1]))
@@ -246,12 +253,24 @@ def test_decisions_are_refused_until_the_user_says_which_rewards_count(sales, st
         posterior.action_probabilities,
         posterior.likeliest_policy,
         lambda: posterior.expected_loss([0] * 20),
-        lambda: drawn_policies(posterior, 3, 0),
+        lambda: drawn_policies(decisions_of(posterior), 3, 0),
     ):
         with pytest.raises(tp.TSMDPError, match=message + ".*{'reward': None}"):
             decide()
     ignoring = tp.fit(sales, tp.Log(frame, sales, columns={"reward": None}))
     assert ignoring.expected_loss([0] * 20) == pytest.approx(0.8 - 0.5)
+
+
+def test_an_agent_takes_a_log_unless_its_rewards_are_not_the_models(sales):
+    frame = sales_log(np.arange(40) % 20, 0, reward=0.5)
+    agent = tp.Agent(tp.TSMDP(sales), counts=tp.Log(frame, sales))
+    agent.add_counts(tp.Log(frame, sales))
+    twice = 2 * sales.counts(frame["state"], frame["action"], frame["next_state"])
+    np.testing.assert_array_equal(agent.counts, twice)
+    assert agent.policy.tolist() == [1] * 20
+    with pytest.raises(tp.TSMDPError, match="they average 0, where it has 0.5"):
+        agent.add_counts(tp.Log(frame.assign(reward=0.0), sales))
+    np.testing.assert_array_equal(agent.counts, twice)
 
 
 def test_in_continuous_time_the_logged_rewards_are_compared_for_each_stay():
@@ -268,10 +287,13 @@ def test_in_continuous_time_the_logged_rewards_are_compared_for_each_stay():
     frame = pd.DataFrame({"on": on, "effort": 0, "next_on": 1 - on, "duration": stays})
     right = tp.fit(mdp, tp.Log(frame.assign(reward=2 * on * stays - 1), mdp))
     assert right.optimal_gains().mean() == pytest.approx(2 / 2 - 0.25)
+    agent = tp.Agent(tp.TSMDP(mdp), counts=tp.Log(frame, mdp))
+    np.testing.assert_allclose(agent.times[:, 0], [stays[::2].sum(), stays[1::2].sum()])
     with pytest.raises(tp.TSMDPError, match="the log's rewards are not the model's"):
         tp.fit(mdp, tp.Log(frame.assign(reward=-1.0), mdp)).recommend()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["fit", "advise", "advise --no-explore"])
 def test_the_command_line_can_say_that_the_models_costs_count(command, tmp_path, capsys):
     frame = fleet_logs.history(units=6, weeks=40)

@@ -12,8 +12,8 @@ from scipy import special
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models, plots
-from tsmdp_ppl._analysis.theory import bounds
-from tsmdp_ppl._analysis.theory.elimination import theorem1_interval
+from tsmdp_ppl._theory import bounds
+from tsmdp_ppl._theory.elimination import theorem1_interval
 
 
 def analyzed(mdp, **options):
@@ -24,6 +24,7 @@ def bernoulli_kl(p, q):
     return special.rel_entr(p, q) + special.rel_entr(1 - p, 1 - q)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("about", reference.FAMILIES)
 def test_reference_families(about):
     case = reference.FAMILIES[about]
@@ -53,6 +54,7 @@ def bandit(means):
     return listed_family(np.stack([rows, rows], axis=1), [[0], [1]], policies=policies)
 
 
+@pytest.mark.slow
 def test_decoupled_arms_give_the_sum_of_inverse_divergences():
     true = np.array([0.6, *np.linspace(0.1, 0.5, 14)])
     result = analyzed(
@@ -83,6 +85,7 @@ def random_divergences(rng, policies, parameters):
     return table, owners
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(seed=st.integers(0, 2**32), policies=st.integers(1, 4), parameters=st.integers(1, 6))
 def test_the_search_solves_problem_3_as_printed_and_lies_between_the_bounds(seed, policies, parameters):
@@ -95,6 +98,7 @@ def test_the_search_solves_problem_3_as_printed_and_lies_between_the_bounds(seed
     assert expected <= min(bounds.theorem5(table, owners)[0], bounds.decoupled(table, owners)) * (1 + 1e-6)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(seed=st.integers(0, 2**32))
 def test_whole_families_keep_the_order_of_the_bounds(two_state, seed):
@@ -118,6 +122,7 @@ def test_the_search_prunes_no_best_order():
     assert theorem1_interval(table, owners, 600) == pytest.approx((max(totals), max(totals)))
 
 
+@pytest.mark.slow
 def test_a_search_that_runs_out_of_time_gives_an_interval_and_no_point():
     means = np.random.default_rng(0).uniform(0.3, 0.7, (60, 12))
     means[:, 0], means[0, 1:] = 0.55, 0.5
@@ -130,6 +135,7 @@ def test_a_search_that_runs_out_of_time_gives_an_interval_and_no_point():
     assert len(plots.constants(result).lines) == 1
 
 
+@pytest.mark.slow
 def test_an_infinite_divergence_costs_nothing_and_fails_assumption_2():
     result = analyzed(bandit([[0.6, 0.5, 0.5], [0.6, 1.0, 0.5], [0.6, 0.0, 0.8]]))
     assert result.theorem1_constant == pytest.approx(1 / bernoulli_kl(0.5, 0.8))
@@ -137,12 +143,14 @@ def test_an_infinite_divergence_costs_nothing_and_fails_assumption_2():
     assert "which=1 rules out state 0, action 1 -> state 0" in result.assumptions["bounded_ratios"].detail
 
 
+@pytest.mark.slow
 def test_a_parameter_that_changes_only_rewards_is_never_eliminated():
     result = analyzed(listed_family(np.ones((2, 1, 2, 1)), [[[1, 0]], [[1, 2]]]))
     assert result.theorem1_constant == result.theorem5_bound == result.lower_bound_regret == np.inf
     assert "never refutes it" in repr(result)
 
 
+@pytest.mark.slow
 def test_a_tie_counts_as_optimal_and_fails_assumption_3():
     result = analyzed(bandit([[0.5, 0.5], [0.5, 0.8]]))
     assert result.theorem1_constant == 0
@@ -162,6 +170,7 @@ def queue_log_masses(policy, theta=0.4):
     )
 
 
+@pytest.mark.slow
 def test_the_audit_predicts_the_queues_stall(grid_queue):
     truth = grid_queue.at(theta=0.4)
     result = tp.analyze(grid_queue, truth)
@@ -181,6 +190,7 @@ def test_the_audit_predicts_the_queues_stall(grid_queue):
     )
 
 
+@pytest.mark.slow
 def test_return_times_stay_accurate_beyond_the_range_of_float64():
     mdp = models.queue(600).on_grid(theta=[0.05, 0.95])
     result = tp.analyze(mdp, mdp.at(theta=0.95))
@@ -189,6 +199,7 @@ def test_return_times_stay_accurate_beyond_the_range_of_float64():
     np.testing.assert_allclose(result.log10_return_times, expected, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_transient_start_weighs_the_classes_and_fails_assumption_1():
     def kernel(stay):
         return [[[0, 0.25, 0.75, 0]], [[0, 1, 0, 0]], [[0, 0, stay, 1 - stay]], [[0, 0, 1, 0]]]

@@ -44,6 +44,7 @@ def tsmdp(capsys, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_models_lists_options_and_sites(tsmdp):
     assert "sites: up[2], down[2]" in tsmdp("models").out
     assert json.loads(tsmdp("models --json").out)["queue"]["options"]["capacity"] == 50
@@ -55,6 +56,7 @@ def test_solve_takes_options_and_vectors(tsmdp):
     assert (result["gain"], result["policy"]) == (pytest.approx(7 / 9), [0, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["mine.py:built", "mine.py:build --set start=1"])
 def test_a_model_can_come_from_a_file(tsmdp, model):
     assert json.loads(tsmdp(f"solve {model} --truth wear=0.1 --json").out)["gain"] == pytest.approx(0.9 / 1.1)
@@ -80,6 +82,7 @@ def test_run_prints_and_writes_what_simulate_returns(tsmdp, grid_queue, figures)
         np.testing.assert_allclose(ax.lines[0].get_ydata(), expected[name].mean("seed"))
 
 
+@pytest.mark.slow
 def test_an_existing_out_is_kept_unless_asked(tsmdp):
     Path("out").mkdir()
     Path("out/runs.csv").write_text("mine")
@@ -97,6 +100,7 @@ def test_an_existing_out_is_kept_unless_asked(tsmdp):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -129,6 +133,7 @@ def test_bad_input_is_one_line_and_status_2(tsmdp, line, message):
     assert (printed.out, printed.err.count("\n")) == ("", 1)
 
 
+@pytest.mark.slow
 def test_the_installed_command_warns_in_one_line_and_keeps_json_clean(tmp_path, users_cache):
     line = f"{RUN} --epochs return --seeds 20 --json".split()
     done = subprocess.run(
@@ -138,7 +143,7 @@ def test_the_installed_command_warns_in_one_line_and_keeps_json_clean(tmp_path, 
     assert done.stderr.startswith("tsmdp: warning: in ")
     assert done.stderr.count("\n") == 1
     assert json.loads(done.stdout)["learners"][0]["epochs"] == "return"
-    assert any(Path(os.environ["XDG_CACHE_HOME"], "tsmdp_ppl").glob("*program*"))
+    assert any(Path(os.environ["XDG_CACHE_HOME"], "tsmdp_ppl").glob("jit_whole-*"))
 
 
 def test_fit_reports_parameters_decisions_and_the_check(tsmdp, figures):
@@ -170,6 +175,7 @@ def test_analyze_reports_in_words_and_in_json(tsmdp, figures):
     assert figures[0].axes[3].patches[1].get_height() == pytest.approx(constant)
 
 
+@pytest.mark.slow
 def test_run_compares_learners_in_one_file(tsmdp):
     line = "run two_state --grid up=0.4,0.7 --grid down=0.2,0.5 --truth up=0.7,0.4 --truth down=0.2,0.5 --horizon 100"
     result = json.loads(tsmdp(f"{line} --learner tsmdp --learner policy-ucb --epochs 5 --json --out out").out)

@@ -1,9 +1,6 @@
 """Limits, interruptions, users' text and printed numbers."""
 
-import signal
-import subprocess
 import sys
-import time
 import tracemalloc
 from pathlib import Path
 
@@ -30,6 +27,7 @@ def endless(shape):
     return np.broadcast_to(1e-6, shape)
 
 
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_before_anything_is_allocated(queue, grid_queue, capsys):
     kernel, truth = endless((10**6, 2, 10**6)), queue.at(theta=0.4)
     task = {"model": "queue", "vary": {name: list(range(999)) for name in ("capacity", "holding", "revenue")}}
@@ -82,31 +80,32 @@ def test_the_limits_of_a_nested_cgroup_are_seen(groups, files, tmp_path, monkeyp
     assert (machine.memory.__wrapped__(), machine.cores()) == (2**30, 1)
 
 
-@pytest.fixture
-def command(tmp_path):
-    started = []
+AFTER_A_SEED = """
+from tsmdp_ppl._run.seeds import Player
+from tsmdp_ppl._util import progress_bar
+progress_bar._FIRST_LINE, run, begun = 0, Player._run, []
 
-    def start(line, **options):
-        # A process started in the background ignores SIGINT, and so would its children.
-        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        started.append(subprocess.Popen([TSMDP, *line.split()], cwd=tmp_path, **pipes, **options))
-        signal.signal(signal.SIGINT, previous)
-        return started[-1]
+def interrupting(self, jobs, bar):
+    begun.append(jobs)
+    if len(begun) == 3:
+        bar.refresh()
+        os.kill(os.getpid(), signal.SIGINT)
+    return run(self, jobs, bar)
 
-    yield start
-    for process in started:
-        process.kill()
-        process.communicate()
+Player._run = interrupting
+"""
+AMID_THE_IMPORTS = """
+sys.addaudithook(lambda event, about: event == "import" and about[0] == "jaxlib" and signal.raise_signal(2))
+"""
 
 
+@pytest.mark.slow
 def test_a_long_run_reports_progress_outside_a_terminal_and_ctrl_c_keeps_its_finished_seeds(
     command, tmp_path
 ):
-    process = command(f"{RUN} --horizon 1e6 --seeds 50000 --out out")
-    assert "steps/s" in process.stderr.readline()
-    process.send_signal(signal.SIGINT)
-    printed, said = process.communicate()
+    process = command(AFTER_A_SEED, *f"{RUN} --horizon 1e6 --seeds 50000 --workers 1 --out out".split())
+    printed, said = process.stdout, process.stderr
+    assert "steps/s" in said.splitlines()[0]
     runs = xr.load_dataset(tmp_path / "out" / "interrupted" / "unfinished.nc")
     assert (process.returncode, runs.time[-1]) == (130, 10**6)
     assert (runs.counts.sum(["state", "action", "slot"]) == 10**6).all()
@@ -114,11 +113,8 @@ def test_a_long_run_reports_progress_outside_a_terminal_and_ctrl_c_keeps_its_fin
 
 
 def test_ctrl_c_during_the_imports_is_one_line(command):
-    process = command("models")
-    while "jaxlib" not in Path(f"/proc/{process.pid}/maps").read_text():
-        time.sleep(0.005)
-    process.send_signal(signal.SIGINT)
-    assert (process.communicate()[1], process.returncode) == ("tsmdp: interrupted\n", 130)
+    process = command(AMID_THE_IMPORTS, "models")
+    assert (process.stderr, process.returncode) == ("tsmdp: interrupted\n", 130)
 
 
 def test_any_other_failure_of_the_command_is_one_line_too(monkeypatch, capsys):
@@ -127,6 +123,7 @@ def test_any_other_failure_of_the_command_is_one_line_too(monkeypatch, capsys):
     assert capsys.readouterr().err.startswith("tsmdp: error: TypeError")
 
 
+@pytest.mark.slow
 def test_labels_and_option_names_stay_text_in_figures_and_file_names(grid_queue, tmp_path, figures):
     task = {"model": lambda **_: grid_queue, "label": "price_$5_$10", "vary": {"../a/b": ["$x_$", "$y^$"]}}
     tp.sweep({"horizon": 5, "seeds": 2, "tasks": [task], "learners": [{"name": "tsmdp"}]}, tmp_path)
@@ -136,6 +133,7 @@ def test_labels_and_option_names_stay_text_in_figures_and_file_names(grid_queue,
     assert [label.get_text() for label in figures[2].axes[0].get_xticklabels()] == ["$x_$", "$y^$"]
 
 
+@pytest.mark.slow
 def test_many_named_states_are_named_in_the_figure():
     mdp = listed_family(np.full((1, 30, 1, 30), 1 / 30), 0, state_names=[f"${n}_$" for n in range(30)])
     ax = plots.action_probabilities(tp.fit(mdp, mdp.counts([], [], [])), ax=Figure().subplots())

@@ -79,6 +79,7 @@ def test_from_an_export_to_a_report_and_to_advice(tsmdp, fleet):
     ]
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_the_page_and_the_tables(tsmdp):
     Path("<b>.csv").write_text("id,state,action,<i>\n-2+3,0,0,\n-2+3,1,,\n")
     tsmdp("fit mine.py:bandit <b>.csv --out fit")
@@ -88,6 +89,7 @@ def test_names_stay_text_in_the_page_and_the_tables(tsmdp):
     assert tsmdp("advise mine.py:bandit <b>.csv --no-explore").out == "id,state,action\n'-2+3,'=1+1,'@a\n"
 
 
+@pytest.mark.slow
 def test_each_unit_gets_a_draw_of_its_own_which_the_order_of_the_rows_does_not_change(tsmdp):
     first_day = pd.DataFrame({"id": range(5000), "state": 0, "action": None})
 
@@ -118,6 +120,7 @@ def test_a_unit_is_advised_only_once_its_state_is_known(tsmdp, text):
     assert "awaits the next state: b" in printed and "state is missing: c" in printed
 
 
+@pytest.mark.slow
 def test_in_episodes_the_advice_is_that_of_the_units_stage(tsmdp, lake):
     rows = "id,state,action\nlate,14,1\nlate,14,1\nlate,14,\nnew,14,\nfell,4,2\nfell,5,\n"
     Path("log.csv").write_text(rows)
@@ -128,6 +131,7 @@ def test_in_episodes_the_advice_is_that_of_the_units_stage(tsmdp, lake):
     assert "episode has ended: fell" in printed.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "message"),
     [

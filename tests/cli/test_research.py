@@ -59,6 +59,7 @@ def test_a_sweep_plays_the_librarys_run(expected, tmp_path):
     assert set(results.delay) == {0, 5} and set(results.learner) == {"TSMDP (balanced, half-life 80)"}
 
 
+@pytest.mark.slow
 def test_truths_come_from_another_model(mdp, tmp_path, capsys):
     other = models.queue(capacity=8, service=(0.2, 0.7))
     runs = tp.simulate(tp.TSMDP(mdp, epochs="balanced", half_life=80), other, horizon=600, seeds=3)
@@ -70,6 +71,7 @@ def test_truths_come_from_another_model(mdp, tmp_path, capsys):
     assert mean == pytest.approx(float(runs.regret[:, -1].mean()))
 
 
+@pytest.mark.slow
 def test_a_sweep_notices_that_its_truths_model_has_changed(tmp_path):
     def experiment(holding):
         other = tp.ParametricMDP(models.queue(capacity=8, holding=holding).model, name="world")

@@ -163,6 +163,7 @@ def test_a_file_that_is_held_open_keeps_the_old_results_and_the_new(monkeypatch,
     assert visible(str(caught.value).rpartition(" is in ")[2]) | {"notes.txt": "mine"} == NEW
 
 
+@pytest.mark.slow
 def test_a_file_size_limit_is_one_line_for_each_command_and_replaces_nothing(monkeypatch):
     Path("mine.py").write_text(MODEL)
     Path("log.csv").write_text("state,action,next_state\n0,0,1\n")
@@ -181,6 +182,7 @@ def test_a_file_size_limit_is_one_line_for_each_command_and_replaces_nothing(mon
     assert visible("out") == OLD | {"posterior.nc": "old"} and len(os.listdir("out")) == 4
 
 
+@pytest.mark.slow
 def test_plot_leaves_no_figure_of_earlier_results(capsys):
     assert main(f"{RUN} --seeds 2 --out out".split()) == 0
     Path("out/plots").mkdir()
@@ -224,6 +226,7 @@ def signs():
     return ["advise", "mine.py:signs", "log.csv", "--column", "id=@unit", "--no-explore"]
 
 
+@pytest.mark.slow
 def test_advice_keeps_numbers_and_text_apart_and_its_rows_can_be_added_to_the_log(signs):
     assert main([*signs, "--out", "advice.csv"]) == 0
     titles, *rows = Path("advice.csv").read_text().splitlines()

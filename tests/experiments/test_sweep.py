@@ -162,6 +162,7 @@ def test_the_seeds_that_survive_a_failure_do_not_stand_for_their_cell(grid_queue
     assert kept.read_bytes() == content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -188,14 +189,24 @@ def test_a_folder_that_is_not_a_sweep_is_left_alone(project, grid_queue):
         tp.sweep(small(grid_queue), project)
 
 
-def test_a_killed_sweep_resumes_to_the_serial_result(project, serial, launch, tmp_path):
+KILLED_AT_THE_THIRD_PIECE = """
+# The piece has been written under its temporary name, and is not yet in place.
+def kill(event, about, pieces=[]):
+    if event == "os.rename" and "seeds-" in str(about[1]):
+        pieces.append(about[1])
+        if len(pieces) == 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(kill)
+"""
+
+
+@pytest.mark.slow
+def test_a_killed_sweep_resumes_to_the_serial_result(project, serial, command, tmp_path):
     out = tmp_path / "out"
-    process = launch(BIN / "tsmdp", "sweep", project / "study.toml", "--out", out)
-    wait_until(lambda: len(pieces(out)) >= 2 or process.poll() is not None)
-    process.kill()
-    process.wait()
+    assert command(KILLED_AT_THE_THIRD_PIECE, "sweep", project / "study.toml", "--out", out).returncode == -9
     before = pieces(out)
-    assert 2 <= len(before) < 12
+    assert len(before) == 2
     pd.testing.assert_frame_equal(tp.sweep(project / "study.toml", out), serial)
     assert before.items() < pieces(out).items()
 

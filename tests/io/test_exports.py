@@ -41,6 +41,7 @@ def test_an_untidy_export_gives_the_counts_of_a_join_in_pandas(fleet, export, tm
     assert sum(rows) == len(export) and rows[0] == counts.sum() and 25 in rows
 
 
+@pytest.mark.slow
 def test_the_wear_and_the_costs_are_recovered_from_it(export):
     mdp = models.fleet(learn_costs=True, running=(5, 5, 20, 50, 100), service=30, replacement=100)
     summary = tp.fit(mdp, tp.Log(export, mdp, **fleet_logs.OPTIONS), draws=400, chains=2).summary()
@@ -66,6 +67,7 @@ def test_the_order_of_the_rows_changes_no_digit_of_the_rewards(fleet, export):
     assert one.tobytes() == other.tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("last_action", "days", "options"),
     [(None, {}, {}), ("keep", {}, {}), ("replace", {"day": [1, 2, 3, 7, 8, 9]}, {"period": 1})],

@@ -211,6 +211,7 @@ NOTES = st.text(alphabet='ab ,;"\n\t\x00é', max_size=6).filter(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(NOTES, st.sampled_from([(0, 0, 0), (0, 0, 1), (1, 1, 0)])), min_size=1, max_size=6))
 def test_any_note_that_the_csv_module_writes_leaves_the_counts_and_the_line_numbers_right(

@@ -31,6 +31,7 @@ def test_runs_version_1():
     assert line.get_ydata().tolist() == runs.regret.mean("seed").values.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("version", "truths"), [(1, "prior"), (1, "tables"), (2, "prior")])
 def test_stored_runs_pair_with_new_ones(version, truths, tmp_path, capsys):
     path, (mdp, truth) = STORED / f"runs_v{version}_{truths}.nc", stored_cases.family("grid")
@@ -53,10 +54,12 @@ def test_agent_version_1(sampler):
     assert (agent.epoch, agent.counts.sum()) == (3, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "folder"),
     [(name, folder) for name in stored_cases.AGENTS for folder in ("agents_v1", "agents_v2")]
-    + [(name, "agents_v2_later") for name in stored_cases.LATER_AGENTS],
+    + [(name, "agents_v2_later") for name in stored_cases.LATER_AGENTS]
+    + [(name, "agents_v3") for name in ("tsmdp_nuts_rewards", "tsmdp_half_life", "ucrl2", "users")],
 )
 def test_every_learners_agent_carries_on(name, folder):
     """expected.json holds what the agent that wrote each file reported, and did next."""
@@ -90,6 +93,7 @@ def test_a_stored_agent_keeps_its_rule_unless_the_program_names_another(tmp_path
     assert tp.Agent.load(tmp_path / "moved", tp.TSMDP(mdp, epochs="balanced")).counts.sum() == 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["agents_v1", "agents_v2"])
 def test_a_stored_agent_migrates_to_a_model_with_the_same_slots(folder):
     path, (learner, _) = (
@@ -103,6 +107,7 @@ def test_a_stored_agent_migrates_to_a_model_with_the_same_slots(folder):
         tp.Agent.migrate(path, stored_cases.learner_and_truth("psrl_told")[0])
 
 
+@pytest.mark.slow
 def test_posterior_version_1():
     counts = az.from_netcdf(STORED / "posterior_v1.nc").observed_data["J"]
     assert tp.fit(models.queue(1).on_grid(theta=[0.2, 0.4]), counts).counts[0, 0].sum() == 1
@@ -127,6 +132,7 @@ def test_sweep_version_1(tmp_path):
     assert extended[:10].equals(old)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_sweep_with_a_users_learner_extends_to_a_fresh_ones_result(version, tmp_path):
     folder = shutil.copytree(STORED / f"sweep_v{version}_users", tmp_path / "old")
@@ -138,6 +144,7 @@ def test_a_sweep_with_a_users_learner_extends_to_a_fresh_ones_result(version, tm
     assert tp.compare(extended)["pairs"].tolist() == [4, 4]
 
 
+@pytest.mark.slow
 def test_a_sweep_that_was_stored_under_the_old_default_carries_on_under_it(tmp_path):
     folder = shutil.copytree(STORED / "sweep_v2_defaults", tmp_path / "old")
     pieces, old = {path: path.read_bytes() for path in folder.glob("*/*.nc")}, tp.load_sweep(folder)
@@ -159,6 +166,7 @@ def test_a_sweep_that_was_stored_under_the_old_default_carries_on_under_it(tmp_p
         tp.sweep(experiment, folder)
 
 
+@pytest.mark.slow
 def test_a_new_sweep_does_not_take_a_named_guard_for_its_default(tmp_path):
     experiment = stored_cases.experiment_with_defaults(1)
     tp.sweep(experiment | {"learners": [{"name": "tsmdp", "options": {"epochs": "guarded"}}]}, tmp_path)
@@ -166,6 +174,7 @@ def test_a_new_sweep_does_not_take_a_named_guard_for_its_default(tmp_path):
     assert set(results["learner"]) == {"TSMDP (balanced)"}
 
 
+@pytest.mark.slow
 def test_a_replays_epochs_version_1():
     """Today's replay has all that the stored one has, by the same names."""
     stored = xr.load_dataset(STORED / "epochs_v1.nc")
@@ -176,6 +185,7 @@ def test_a_replays_epochs_version_1():
     assert {name: fresh[name].dims for name in stored} == {name: stored[name].dims for name in stored}
 
 
+@pytest.mark.slow
 def test_a_stored_agent_with_inexact_noise_still_notices_another_model(tmp_path):
     learner, _ = stored_cases.learner_and_truth("tsmdp_episodic_step")
 

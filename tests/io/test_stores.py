@@ -69,6 +69,7 @@ def scaled_by(factor):
     return lambda x: factor * x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "same", "other"),
     [
@@ -88,6 +89,7 @@ def test_options_are_compared_by_content(experiment, grid_queue, tmp_path, first
         tp.sweep(experiment(Optioned, option=other), tmp_path / "sweep")
 
 
+@pytest.mark.slow
 def test_an_edit_to_anything_that_a_users_learner_uses_is_noticed(experiment, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(sys, "path", sys.path.copy())
@@ -154,6 +156,7 @@ def test_foreign_and_incomplete_files_are_refused_in_words(swept, tmp_path, vers
             tp.load_sweep(folder)
 
 
+@pytest.mark.slow
 def test_runs_of_an_unknown_version_or_with_a_flipped_bit_are_refused(tmp_path, capsys):
     runs = xr.load_dataset(STORED / "runs_v1.nc").assign_attrs(tsmdp_runs_format=99)
     with pytest.raises(tp.TSMDPError, match="format version 99.*upgrade"):

@@ -90,6 +90,7 @@ def test_learners_share_the_environments_random_numbers(grid):
     np.testing.assert_array_equal(first.regret, second.regret)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slots", [4, 70])
 def test_the_optimistic_row_is_the_linear_programs(slots):
     rng = np.random.default_rng(0)
@@ -126,6 +127,7 @@ def test_ucrl2_drops_an_action_when_the_published_radius_says(grid, scale):
     assert not prefers_action_1(5 * round(1.1 * edge / 5))
 
 
+@pytest.mark.slow
 def test_psrl_picks_an_action_as_often_as_its_dirichlet_rows_favour_it(grid):
     counts, mesh = np.array([[[2, 5], [3, 4]], [[0, 0], [0, 0]]]), np.linspace(0.0005, 0.9995, 1000)
     chosen = [
@@ -145,6 +147,7 @@ def test_certainty_equivalence_plays_the_estimate(queue, grid_queue):
         assert agent.draw["theta"] == pytest.approx(0.6, abs=0.002)
 
 
+@pytest.mark.slow
 def test_policy_ucb_is_ucb1_on_a_bandit():
     rewards = np.array([0.2, 1.0, 0.7])
     mdp = listed_family(np.ones((1, 1, 3, 1)), [rewards], policies=[[0], [1], [2]])
@@ -211,6 +214,7 @@ def test_runs_are_compared_as_a_list_or_by_name(grid):
             tp.compare(results)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [tp.PSRL, tp.UCRL2, tp.PolicyUCB])
 def test_each_seed_can_be_told_its_own_truths_rewards(kind):
     mdp = listed_family(np.ones((2, 1, 2, 1)), [[[1, 0]], [[1, 2]]])
@@ -233,6 +237,7 @@ class Tempered(tp.TSMDP):
         return super().begin_epoch(state, history._replace(counts=history.counts / 100), key)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("states", [2, 30])
 def test_a_subclass_that_passes_other_counts_draws_from_their_posterior(states):
     """Few kinds of row are tallied, and many are kept as running weights."""

@@ -26,6 +26,7 @@ def test_the_guarded_grid_queue_matches_the_reference(grid_queue, horizon, seeds
     assert (runs.epochs.sel(time=10_000) >= 50).all()
 
 
+@pytest.mark.slow
 def test_the_default_epochs_lose_clearly_less_than_guarded_ones_on_truths_from_the_prior(grid_queue):
     default, guarded = (
         tp.simulate(tp.TSMDP(grid_queue, **options), None, horizon=10_000, seeds=200)
@@ -35,6 +36,7 @@ def test_the_default_epochs_lose_clearly_less_than_guarded_ones_on_truths_from_t
     assert default.attrs["epoch_rule"] == "balanced"
 
 
+@pytest.mark.slow
 def test_the_grid_queue_stalls_under_return_as_the_reference_does(grid_queue):
     with pytest.warns(tp.TSMDPWarning, match='of 500 seeds .*stalled.*use epochs="balanced"'):
         runs = tp.simulate(
@@ -46,6 +48,7 @@ def test_the_grid_queue_stalls_under_return_as_the_reference_does(grid_queue):
     assert not runs.epochs_cut.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("horizon", "seeds"), [(1_000, 400), (10_000, 50)])
 def test_nuts_explores_two_state_as_exact_thompson_sampling_does(two_state, horizon, seeds):
     runs = tp.simulate(
@@ -73,6 +76,7 @@ def epoch_quantiles(learner, truth, seed, skipped, epochs):
     return (cdf(draws) - cdf(0.05)) / (cdf(0.95) - cdf(0.05))
 
 
+@pytest.mark.slow
 def test_each_early_epoch_gets_a_posterior_draw(two_state):
     learner, truth = tp.TSMDP(two_state, epochs="return"), two_state.at(**TRUTH)
     quantiles = np.array([epoch_quantiles(learner, truth, seed, 0, 12) for seed in range(300)])
@@ -80,6 +84,7 @@ def test_each_early_epoch_gets_a_posterior_draw(two_state):
         assert_uniform(quantiles[:, epoch])
 
 
+@pytest.mark.slow
 def test_late_epochs_get_posterior_draws_that_are_nearly_independent(two_state):
     learner, truth = tp.TSMDP(two_state, epochs="return"), two_state.at(**TRUTH)
     quantiles = epoch_quantiles(learner, truth, 0, 20_000, 4500)

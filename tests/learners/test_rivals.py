@@ -41,6 +41,7 @@ def least(objective, constraint, start):
     return optimize.minimize(objective, start, bounds=bounds, constraints=constraints, options=options).fun
 
 
+@pytest.mark.slow
 def test_the_best_mean_in_a_kl_ball(rows):
     radius = np.geomspace(1e-4, 2, 40)[:, None]
     found = np.asarray(means_within(rows[0], radius, *rows[1:]))[:, 0]
@@ -97,6 +98,7 @@ def test_ucrl3s_intervals_end_where_the_tighter_of_its_two_bounds_does():
         np.testing.assert_allclose(intervals(np.array(p), np.array(n), 1e-4, 1.0), inside[[0, -1]], atol=2e-5)
 
 
+@pytest.mark.slow
 def test_ucrl3s_support_grows_as_in_the_paper_and_its_mean_solves_the_linear_programme(rows):
     estimate, values, possible = rows
     low, high = 0.7 * estimate, np.where(estimate > 0, 1.1 * estimate, 0.05) * possible
@@ -117,6 +119,7 @@ def test_ucrl3s_support_grows_as_in_the_paper_and_its_mean_solves_the_linear_pro
     assert added > 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", RIVALS)
 def test_a_rival_learns_rows_of_which_it_knows_nothing_whatever_the_unit_of_reward(kind):
     river = models.riverswim(4).at(move=[0.05, 0.55, 0.4])

@@ -22,6 +22,7 @@ def assert_learns(mdp, truth, horizon=4000):
     return runs
 
 
+@pytest.mark.slow
 def test_riverswim():
     mdp = models.riverswim(25, prize=0.99)
     truth = mdp.at(move=[0.05, 0.55, 0.4])
@@ -33,6 +34,7 @@ def test_riverswim():
     assert assert_learns(mdp, truth, horizon=50_000).gap_regret.sel(time=50_000).mean() < 50
 
 
+@pytest.mark.slow
 def test_inventory():
     mdp = models.inventory()
     truth, none = mdp.at(demand=1.5), np.exp(-1.5)
@@ -43,6 +45,7 @@ def test_inventory():
     assert_learns(mdp, truth)
 
 
+@pytest.mark.slow
 def test_queue_network():
     mdp = models.queue_network()
     truth = mdp.at(arrival=[0.8, 0.4], balking=1.0)
@@ -54,6 +57,7 @@ def test_queue_network():
     assert_learns(mdp, truth)
 
 
+@pytest.mark.slow
 def test_tabular():
     mdp = models.tabular([[0, 0], [0, 0], [1, 1]])
     rows = np.tile([[0.7, 0.2, 0.1], [0.2, 0.2, 0.6]], (3, 1, 1))

@@ -103,6 +103,7 @@ LAWS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LAWS)
 @jax.enable_x64(True)
 def test_each_law_gives_scipys_chances_with_exact_zeros_and_finite_gradients(name):
@@ -120,6 +121,7 @@ def test_each_law_gives_scipys_chances_with_exact_zeros_and_finite_gradients(nam
     assert found(0.3)[1] == pytest.approx(slope, rel=1e-5, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_vectors_and_sites_that_depend_on_earlier_ones_match_a_sum_over_outcomes():
     def ward(J=None):
         risks = numpyro.sample("risks", dist.Beta(2, 2).expand([2]).to_event(1))
@@ -151,6 +153,7 @@ def test_vectors_and_sites_that_depend_on_earlier_ones_match_a_sum_over_outcomes
     np.testing.assert_allclose(truth.rewards, rewards.reshape(12, 2), rtol=1e-12, atol=1e-14)
 
 
+@pytest.mark.slow
 def test_a_step_with_no_noise_moves_among_listed_numbers_and_strings():
     def dial(J=None):
         def step(level, turn):
@@ -190,6 +193,7 @@ def test_nonsense_in_masked_rows_and_impossible_outcomes_reaches_no_result():
         mdp.counts([1], [1], [2])
 
 
+@pytest.mark.slow
 def test_it_runs_in_numpyros_own_mcmc_and_predictive(workshop):
     start = {"stock": 0, "mood": "calm"}
     ends = [{"stock": 1, "mood": "$tired$"}] * 9 + [{"stock": 0, "mood": "$tired$"}] * 3
@@ -202,6 +206,7 @@ def test_it_runs_in_numpyros_own_mcmc_and_predictive(workshop):
     assert_mean(drawn["J"][:, 0, 1, counts[0, 1].argmax()], 0.5)
 
 
+@pytest.mark.slow
 @jax.enable_x64(True)
 def test_capped_is_a_distribution_of_its_own():
     law, values = tp.Capped(dist.Poisson(jnp.array([2.0, 6.0])), 4), np.arange(5)

@@ -56,10 +56,12 @@ def scoped():
     return tp.fit(coin(prior), row_counts(0, 5))
 
 
+@pytest.mark.slow
 def test_a_prior_inside_scope_and_block_keeps_its_jacobian(scoped):
     assert_chain_mean(scoped.samples["pump/p"].ravel(), 2 / 15)
 
 
+@pytest.mark.slow
 def test_deterministic_sites_are_reported_and_can_be_passed_back(scoped):
     chance = scoped.samples["pump/p"]
     np.testing.assert_allclose(scoped.samples["odds"], chance / (1 - chance))
@@ -71,6 +73,7 @@ def test_deterministic_sites_are_reported_and_can_be_passed_back(scoped):
         scoped.mdp.at(**draw | {"odds": 99})
 
 
+@pytest.mark.slow
 def test_sites_with_any_name_are_saved(scoped, tmp_path):
     scoped.to_arviz().to_netcdf(str(tmp_path / "posterior.nc"), engine="h5netcdf")
     saved = xr.load_dataset(tmp_path / "posterior.nc", group="posterior")
@@ -81,6 +84,7 @@ def test_sites_with_any_name_are_saved(scoped, tmp_path):
     assert xr.load_dataset(tmp_path / "runs.nc")["true_pump.p"] == 0.25
 
 
+@pytest.mark.slow
 def test_a_reversed_scans_draw_gives_the_kernel_that_was_sampled():
     def prior():
         def step(_, high):
@@ -141,6 +145,7 @@ def scoped_scan(J=None):
     machine(J)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -196,6 +201,7 @@ def reparameterization(site):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(
     law=st.sampled_from(sorted(LAWS)),
@@ -228,11 +234,15 @@ def test_both_samplers_get_numpyros_density_under_any_handlers(law, wrappers):
                 potential_energy(model, (counts,), {}, by_site),
                 log_density(model, (counts,), {}, member.values)[0],
             )
-            return (target.potential(free, jnp.zeros(0, int), counts), ours), theirs
+            return (
+                target.potential(free, jnp.zeros(0, int), tp.History(counts, counts.sum(axis=-1))),
+                ours,
+            ), theirs
 
         np.testing.assert_allclose(*densities(jnp.linspace(-0.5, 0.7, target.size)), rtol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "prior",
     [
@@ -287,6 +297,7 @@ def vmapped(spread):
     return lambda J=None: offset_model(J, lambda: scaled(jnp.ones(1)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -311,6 +322,7 @@ def test_arrays_behind_any_wrapper_stay_exact_for_us_and_usable_by_numpyro(model
     assert found == pytest.approx(special.expit(0.4), rel=1e-14)
 
 
+@pytest.mark.slow
 def test_families_can_be_made_on_many_threads_and_inside_a_handler():
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
@@ -325,6 +337,7 @@ def test_families_can_be_made_on_many_threads_and_inside_a_handler():
     assert [mdp.at(wear=0.25).probs[0, 0, 1] for mdp in made] == [0.25] * 5
 
 
+@pytest.mark.slow
 def test_a_transition_that_only_the_priors_tail_allows_is_counted_and_fitted():
     mdp = coin(lambda: jnp.exp(-numpyro.sample("rate", dist.Uniform(0, 1e8))))
     counts = mdp.counts([0], [0], [0])

@@ -55,6 +55,7 @@ def finite(centre):
     return centre.on_grid(**GRID)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jumps", [5, 3000])
 def test_fit_gives_the_conjugate_gammas(centre, jumps):
     posterior = tp.fit(centre, tp.Log(path(jumps), centre), draws=2000, chains=2)
@@ -64,6 +65,7 @@ def test_fit_gives_the_conjugate_gammas(centre, jumps):
     assert posterior.to_arviz().constant_data["T"].sum() == pytest.approx(path(jumps)["duration"].sum())
 
 
+@pytest.mark.slow
 def test_numpyro_has_the_stated_likelihood_and_the_same_posterior(centre):
     log = tp.Log(path(40), centre)
     with jax.enable_x64(True):
@@ -144,6 +146,7 @@ def test_solve_matches_a_linear_program_and_the_optimality_equations(centre, uni
     np.testing.assert_allclose(solution.gaps, solution.gain - truth.rewards - drift, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_admission_gives_erlangs_formulas():
     load, servers = 2.5 / 1.25, 3
     terms = [load**busy / math.factorial(busy) for busy in range(servers + 1)]
@@ -173,6 +176,7 @@ def test_a_runs_clock_and_regret_are_those_of_its_times(finite):
     assert_mean(runs.regret - runs.gap_regret - last @ tp.solve(truth).bias, 0)
 
 
+@pytest.mark.slow
 def test_an_agents_nuts_draws_follow_the_conjugate_gammas(centre):
     learner, rng, ranks = tp.TSMDP(centre, epochs=10), np.random.default_rng(0), []
     for seed in range(200):
@@ -199,6 +203,7 @@ def crews():
     return tp.ParametricMDP(race).on_grid(speeds=[0.3, 1, 4])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
@@ -216,6 +221,7 @@ def test_every_learner_learns_from_the_waits(crews, kind, options):
         assert runs.suboptimal_steps[:, -1].mean() < 150
 
 
+@pytest.mark.slow
 def test_a_batch_and_a_sweep_give_the_single_runs(finite, tmp_path):
     truth = finite.at(calls=2.0, talk=1.0)
     alone, batched = (
@@ -229,6 +235,7 @@ def test_a_batch_and_a_sweep_give_the_single_runs(finite, tmp_path):
     assert faster.truth_id[0] != alone.truth_id[0]
 
 
+@pytest.mark.slow
 def test_tsmdp_learns_admission_from_the_command_line(tmp_path, capsys):
     line = "run admission --truth arrival=1.5,2.5 --truth service=1 --horizon 20000 --seeds 4 --json --out"
     assert main([*line.split(), str(tmp_path)]) == 0
@@ -295,6 +302,7 @@ def test_what_cannot_be_right_is_refused(finite, grid_queue):
             call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wait", [np.timedelta64(3 * 10**9, "ns"), pd.Timedelta(3, "h")])
 def test_a_duration_with_a_unit_is_refused(centre, wait):
     with pytest.raises(tp.TSMDPError, match="divide it by the model's unit of time"):

@@ -66,6 +66,7 @@ def test_starts_and_ends_follow_their_names():
     assert mdp.criterion.terminal == (2,)
 
 
+@pytest.mark.slow
 def test_weights_follow_their_variables_or_their_titled_indices(posterior):
     units = pd.DataFrame({"town": ["east"] * 3 + ["west"], "size": [2, 2, 2, 1]})
     expected = 0.75 * (0.5 * 12 * 2 - 2) + 0.25 * (0.5 - 1)
@@ -167,6 +168,7 @@ BARE_NUMBERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("entry", BARE_NUMBERS)
 def test_a_bare_number_that_could_be_a_value_or_an_index_is_refused(graded, learner, fitted, entry):
     with pytest.raises(tp.TSMDPError, match=r"bare number \d, which could mean .* Write \{'(grade|care)': "):
@@ -210,6 +212,7 @@ def test_names_that_are_numbers_are_not_taken_for_indices():
         tp.ParametricMDP(model, start_state={"line": 1})
 
 
+@pytest.mark.slow
 def test_the_policies_that_the_library_returns_are_taken_back(graded, learner, fitted, run):
     truth, agent = graded.at(wear=0.5), tp.Agent(learner)
     best, last = tp.solve(truth).policy, run.epochs["policy"].isel(epoch=-1)
@@ -262,6 +265,7 @@ def test_returned_indices_serve_as_ordinary_numbers(graded):
     assert graded.actions.iloc[best[4]]["care"] == 3
 
 
+@pytest.mark.slow
 def test_a_run_with_a_start_and_a_policy_class_is_stored_and_taken_back(tmp_path):
     policies = [{"care": [1, 1, 3, 3, 3]}, {"care": [2, 3, 3, 3, 3]}]
     mdp = tp.ParametricMDP(grades, start_state={"grade": 2}, policies=policies)
@@ -356,6 +360,7 @@ def test_weights_and_policies_follow_a_dimension_for_each_variable(mdp, posterio
         assert posterior.expected_loss(policy, weights) == pytest.approx(0.75)
 
 
+@pytest.mark.slow
 def test_a_truths_stored_tables_are_taken_back():
     def model(J=None):
         numpyro.deterministic("reward", REWARDS)

@@ -55,6 +55,7 @@ def test_a_row_of_ten_tenths_is_accepted(dtype):
     np.testing.assert_allclose(mdp.probs, 0.1, rtol=1e-15)
 
 
+@pytest.mark.slow
 def test_masked_rows_may_hold_anything():
     rewards = np.array([[1, 0], [2, 0], [3, np.inf]])
     solution = tp.solve(tp.MDP(with_row(np.nan), rewards, allowed=[[1, 1], [1, 1], [1, 0]]))

@@ -36,6 +36,7 @@ def test_two_state_matches_its_definition(two_state):
     assert mdp.rewards.tolist() == [[0, 0], [1, 1]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slots", [3, 12])
 @pytest.mark.parametrize("traced", [False, True])
 def test_slots_that_name_one_successor_are_one_outcome(slots, traced):
@@ -53,6 +54,7 @@ def test_slots_that_name_one_successor_are_one_outcome(slots, traced):
     assert float(found) == pytest.approx(np.sum(counts * np.log(chances)), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_model_runs_unchanged_in_numpyro():
     mcmc = MCMC(NUTS(gapped_row), num_warmup=300, num_samples=4000, progress_bar=False)
     mcmc.run(jax.random.key(0), J=row_counts(3, 0, 7))
@@ -82,6 +84,7 @@ def blend(theta):
     return theta * WEIGHTS + (1 - theta) * jnp.asarray(WEIGHTS)[::-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ours_first", [False, True])
 def test_a_model_shared_with_a_float32_sampler_stays_exact_in_both(ours_first):
     successors = np.array([[[0, 1]], [[1, 0]]])
@@ -152,6 +155,7 @@ def faulty(J=None, *, fault):
         numpyro.sample("J", likelihood, obs=None if fault == "unobserved" else J)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -222,6 +226,7 @@ def test_counts_take_names_and_fill_the_first_slot(queue):
     assert not queue.counts([], [], []).any()
 
 
+@pytest.mark.slow
 def test_a_grid_is_weighted_by_the_density_of_a_hierarchy():
     def model(J=None):
         top = numpyro.sample("top", dist.Beta(2, 3))
@@ -241,6 +246,7 @@ def test_a_vector_site_takes_points_or_one_grid_for_each_entry(two_state):
         two_state.on_grid(up=np.linspace(0.1, 0.9, 1000), down=np.linspace(0.1, 0.9, 1000))
 
 
+@pytest.mark.slow
 def test_discrete_sites_are_finite_without_a_grid():
     def model(J=None):
         level = numpyro.sample("level", dist.Binomial(3, 0.25))
@@ -288,6 +294,7 @@ def improper():
     return numpyro.sample("x", dist.ImproperUniform(dist.constraints.positive, (), (2,)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "prior", [random_walk, plates, reparameterized, moving_support, correlations, improper]
 )
@@ -304,7 +311,9 @@ def test_the_samplers_density_is_numpyros_own_for_any_prior(prior):
             site.name: free[site.span].reshape(site.free_shape) for site in family_of(mdp).program.sites
         }
         expected = jax.jit(lambda: potential_energy(model, (counts,), {}, by_site))()
-        found = jax.jit(target.potential)(free, jnp.zeros(0, dtype=int), counts)
+        found = jax.jit(target.potential)(
+            free, jnp.zeros(0, dtype=int), tp.History(counts, counts.sum(axis=-1))
+        )
         assert float(found) == pytest.approx(float(expected), rel=1e-12)
 
 

@@ -340,6 +340,7 @@ def assert_agree(row, draw, expected, size, caps):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "form"), [(name, form) for name in LAWS for form in LAWS[name].forms])
 def test_a_law_has_scipys_chances_and_slopes(name, form):
     def draw(law, cap):
@@ -353,6 +354,7 @@ def test_a_law_has_scipys_chances_and_slopes(name, form):
     assert_agree(LAWS[name], draw, expected, PLACES[-1] + 1, CAPS if form == "capped" else [0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", VECTORS)
 def test_a_law_of_vectors_has_scipys_chances_and_slopes(name):
     def draw(law, _):
@@ -408,12 +410,14 @@ NO_LAWS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NO_LAWS)
 def test_missing_mass_is_refused(name):
     with pytest.raises(tp.TSMDPError, match="'x' is no distribution"):
         family(NO_LAWS[name])
 
 
+@pytest.mark.slow
 def test_outside_a_step_capped_refuses_missing_mass_and_has_finite_slopes():
     with pytest.raises(tp.TSMDPError, match="do not add up to 1"):
         tp.Capped(Logarithmic(0.5, 0.9), 3).log_prob(3)
@@ -444,6 +448,7 @@ def test_a_shut_shop_sells_nothing():
     assert tp.solve(mdp.at(demand=1)).gain == pytest.approx(5 / 9)
 
 
+@pytest.mark.slow
 def test_a_mean_of_zero_in_another_row_leaves_the_posterior_right():
     def density(demand):
         law = stats.nbinom(3, 3 / (3 + demand))
@@ -456,6 +461,7 @@ def test_a_mean_of_zero_in_another_row_leaves_the_posterior_right():
     assert_chain_mean(np.ravel(posterior.samples["demand"]), mean)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kinds", [1, 2, 4])
 def test_multinomials_whose_trials_follow_from_the_state_and_from_earlier_noise(kinds):
     chances, worth = np.arange(1, kinds + 1) / sum(range(kinds + 1)), np.arange(1, kinds + 1) ** 2

@@ -64,6 +64,7 @@ ORDINARY = [
 ]
 
 
+@pytest.mark.slow
 def test_ordinary_text_is_right():
     found = rewards_of(
         lambda x, a: jnp.stack([1.0 * text(x) for text, _ in ORDINARY])[a], LOADS, {"a": len(ORDINARY)}
@@ -84,6 +85,7 @@ def test_a_jitted_function_keeps_its_meaning_outside_a_step():
         assert either(np.int64(2)).dtype == (jnp.array(True) + jnp.array(True)).dtype == bool
 
 
+@pytest.mark.slow
 def test_constants_are_exact_in_successors_chances_masks_and_ends():
     def step(p):
         tenth = jnp.array([10.0, 10.0])  # traced, although no parameter changes it
@@ -115,6 +117,7 @@ def numpyros_rewards(model, mdp):
     return jax.jit(rewards)(0.5)
 
 
+@pytest.mark.slow
 def test_events_mean_what_python_says():
     def model(J=None, T=None):
         rate = sample("rate", dist.Gamma(2, 1))
@@ -135,6 +138,7 @@ def table():
     return jnp.array(TABLE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reward", "message"),
     [
@@ -166,6 +170,7 @@ def looked_up(x):
         return 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reward", "plain", "traced"),
     [
@@ -181,6 +186,7 @@ def test_text_that_tracing_misreads_is_refused(reward, plain, traced):
         rewards_of(reward, actions={"a": [False, True]})
 
 
+@pytest.mark.slow
 def test_both_readings_are_compared_in_every_function_of_the_variables():
     def build(step=lambda p: lambda: ({}, 0), criterion=None, **options):
         tp.ParametricMDP(model_of(step, {"x": 3}, {"a": 2}, **options), criterion=criterion)
@@ -200,6 +206,7 @@ def test_both_readings_are_compared_in_every_function_of_the_variables():
         tp.ParametricMDP(timed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["59 59", "17"])
 def test_a_large_model_is_checked_at_its_corners_and_at_each_value(key):
     def step(x, y):
@@ -232,6 +239,7 @@ EXPRESSIONS = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(st.lists(compound(EXPRESSIONS), min_size=5, max_size=5))
 def test_generated_expressions_come_out_as_in_python(texts):

@@ -10,11 +10,11 @@ from jax import lax
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
-from tsmdp_ppl._model.restriction import Restriction
+from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._jax.restriction import Restriction
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._sampling.target import Target
 from tsmdp_ppl._sampling.visited import restriction_of
-from tsmdp_ppl._util.precision import float64
 
 # Every axis has the same length, so that a wrong axis would go unnoticed by the shapes.
 CUBE = np.random.default_rng(0).random((6, 6, 6))
@@ -48,6 +48,7 @@ OPERATIONS = [
 ]
 
 
+@pytest.mark.slow
 @float64
 def test_every_operation_under_any_order_of_the_axes():
     rng, states = np.random.default_rng(0), jnp.array([4, 1, 4])
@@ -95,6 +96,7 @@ def call_centre(J=None, T=None):
     tp.jumps(events, states={"waiting": 4000}, actions={"staff": [1, 2, 3]}, obs=J, times=T)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [
@@ -111,20 +113,21 @@ def test_the_density_and_its_gradient_from_the_visited_states_alone(make):
     whole, probs = Target(family), family.example().probs
     visited = (rng.random(len(probs)) < 0.3)[:, None, None]
     counts = rng.integers(0, 4, probs.shape) * (probs > 0) * visited * 1.0
-    if family.program.has_row_law:
-        visits = counts.sum(axis=-1, keepdims=True)
-        counts = np.concatenate([counts, visits, 1.5 * visits, 3 * visits], axis=-1)
+    visits = counts.sum(axis=-1)
+    rewards = visits[..., None] * [1, 1.5, 3] if family.program.reward_law else None
+    counts = tp.History(counts, visits, rewards, 1.5 * visits if family.layout.timed else None)
 
     def density(target, counts):
         return jax.value_and_grad(target.potential)(jnp.full(whole.size, 0.3), jnp.zeros(0, int), counts)
 
     both = jax.jit(lambda counts: [density(target, counts) for target in (whole.given(counts), whole)])
-    for data in (counts, 0 * counts):
+    for data in (counts, jax.tree.map(np.zeros_like, counts)):
         for part, expected in zip(*both(data), strict=True):
             assert np.isfinite(expected).all()
             np.testing.assert_allclose(part, expected, 1e-10)
 
 
+@pytest.mark.slow
 def test_a_dense_kernels_proven_zeros_change_no_plan():
     levels = np.arange(80)
 
@@ -153,6 +156,7 @@ def test_a_dense_kernels_proven_zeros_change_no_plan():
             assert np.asarray(plan.verified) and float(plan.gain) == pytest.approx(solution.gain, 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arrival", [(0.5, 0.6), (0.9, 0.95)])
 def test_a_thin_graphs_head_start_leads_to_the_gain_that_elimination_gives(arrival):
     truth = models.queue_network(74).at(arrival=arrival, balking=1)

@@ -47,6 +47,7 @@ def beta_bernoulli_regret(seeds=4000, horizon=400):
     return np.cumsum(regret, axis=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["nuts", "exact"])
 def test_a_one_state_model_is_beta_bernoulli_thompson_sampling(coins, sampler):
     mdp = coins if sampler == "nuts" else coins.on_grid(means=(np.arange(16) + 0.5) / 16 * (1 - 1e-9))
@@ -85,6 +86,7 @@ def test_a_stored_agent_with_rewards_and_running_weights_opens(gaussian):
     assert agent.draw["means"] == pytest.approx([0.2025])
 
 
+@pytest.mark.slow
 def test_missing_or_impossible_rewards_are_refused(coins, gaussian):
     sure = coins.on_grid(means=[[1.0, 0.5, 0.5], [0.0, 0.5, 0.5]])
     agent, counts = tp.Agent(tp.TSMDP(sure, epochs=10)), np.ones((1, 3, 1))
@@ -122,6 +124,7 @@ def test_the_check_finds_costs_that_were_passed_as_rewards(gaussian):
     assert "standard deviation 1; the model expects" in str(wide)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", ["normal", "bernoulli"])
 def test_the_check_of_rewards_seldom_cries_wolf_and_sees_a_wrong_coin(coins, gaussian, law):
     mdp = gaussian if law == "normal" else coins.on_grid(means=[0.3, 0.5, 0.6])

@@ -53,12 +53,14 @@ BEYOND = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", BEYOND)
 def test_an_index_beyond_its_array_is_refused(kind):
     with pytest.raises(tp.TSMDPError, match=r"state \(site=3, up=0\).* entry 3 of an array of length 3"):
         family(BEYOND[kind])
 
 
+@pytest.mark.slow
 def test_a_constant_or_negative_index_beyond_its_array_is_refused():
     with pytest.raises(tp.TSMDPError, match=r"site=1.* entry 3 of an array of length 3"):
         family(lambda p: lambda: ({}, p[3]))
@@ -66,6 +68,7 @@ def test_a_constant_or_negative_index_beyond_its_array_is_refused():
         family(lambda p: lambda site: ({}, p[-1 - site]))
 
 
+@pytest.mark.slow
 def test_indices_are_checked_in_every_function_of_the_variables():
     marks = np.array([0, 0, 1])
     with pytest.raises(tp.TSMDPError, match="the events function uses entry 3"):
@@ -76,6 +79,7 @@ def test_indices_are_checked_in_every_function_of_the_variables():
         family(stay, criterion=tp.Episodes(length=2, terminal=lambda site: jnp.array(marks)[site]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make_step", "rewards"),
     [

@@ -35,6 +35,7 @@ def refused_figure(monkeypatch, shape, size, limit):
     return float(re.search(r"about ([\d.]+) GiB", str(refusal.value))[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "limit"), [("car_rental", 0.2), ("car_rental_by_stock", 0.8)])
 def test_a_model_with_many_outcomes_takes_about_what_the_guard_says(monkeypatch, shape, limit):
     figure = refused_figure(monkeypatch, shape, 8, limit)
@@ -69,6 +70,7 @@ def test_a_wide_array_in_a_step_is_refused_before_it_is_made(monkeypatch):
         tp.ParametricMDP(model)
 
 
+@pytest.mark.slow
 def test_caps_that_follow_the_stock_give_the_same_car_rental():
     shapes = runpy.run_path(str(BENCHMARK))
     fixed, moving = (

@@ -87,6 +87,7 @@ EVENTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("message", "timed"), [*((text, False) for text in STEPS), *((text, True) for text in EVENTS)]
 )

@@ -14,6 +14,7 @@ import tsmdp_ppl as tp
 from tsmdp_ppl import plots
 
 
+@pytest.mark.slow
 def test_states_are_in_c_order(workshop, queue):
     assert workshop.states.to_dict("list") == {"stock": [0, 0, 1, 1, 2, 2], "mood": ["calm", "$tired$"] * 3}
     assert workshop.actions.to_dict("list") == {"effort": [1, 2]}
@@ -82,6 +83,7 @@ def test_a_posteriors_policy_rings_the_doubtful_states(grid_queue):
     pyplot.close("all")
 
 
+@pytest.mark.slow
 def test_an_agent_takes_dicts_and_its_runs_keep_the_names(workshop, tmp_path):
     learner = tp.TSMDP(workshop.on_grid(luck=[0.3, 0.7]))
     agent, here = tp.Agent(learner), {"stock": 0, "mood": "calm"}
@@ -126,6 +128,7 @@ def test_a_log_that_could_be_misread_is_refused(workshop):
     np.testing.assert_array_equal(renamed, workshop.counts(0, 0, 2))
 
 
+@pytest.mark.slow
 def test_a_policy_is_printed_along_the_variable_that_needs_the_fewest_lines():
     def battery(J=None):
         low = numpyro.sample("low", dist.Uniform(0, 1))

@@ -40,6 +40,7 @@ def test_the_forest():
     assert pickle.loads(pickle.dumps(solution)).value == solution.value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("length", "discount", "value"),
     [(20, 1, 0.1991327008), (100, 1, 0.7441902878), (None, 1, 14 / 17), (None, 0.99, 0.5420259320)],
@@ -51,6 +52,7 @@ def test_the_frozen_lake(lake, length, discount, value):
     assert np.ma.count_masked(plots.policy(solution).images[0].get_array()) == 5
 
 
+@pytest.mark.slow
 def test_the_published_orders_for_perishable_stock():
     """De Moor, Gijsbrechts and Boute (2022)."""
     solution = tp.solve(models.perishable().at(demand=4))
@@ -61,6 +63,7 @@ def test_the_published_orders_for_perishable_stock():
     assert solution.value == pytest.approx(-1510.47006, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("discount", "ends"), [(0, False), (0.9, False), (0.999, False), (0.9, True), (1, True)]
 )
@@ -101,6 +104,7 @@ def test_random_episodes_match_backward_induction(terminal):
         np.testing.assert_array_equal(solution.policy, (gaps < 1e-12).argmax(axis=-1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("discount", [Fraction(1), Fraction(999_999, 10**6)])
 def test_rare_moves_are_solved_rightly_or_refused(discount):
     verdicts = collections.Counter(leaks.episode_verdict(seed, discount) for seed in range(150))
@@ -116,6 +120,7 @@ def test_a_gain_that_only_a_long_wait_can_win_is_found():
     assert tp.solve(mdp).value == pytest.approx(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("criterion", [tp.Discounted(0.999999), tp.Episodes(length=30)])
 def test_the_units_of_the_rewards_change_no_policy(criterion):
     probs, rewards = oracles.queue_tables(0.4)
@@ -129,6 +134,7 @@ def test_the_units_of_the_rewards_change_no_policy(criterion):
         assert plain.value * 1e-6 == pytest.approx(average.gain, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("discount", [0.9, 0.999999])
 def test_a_wide_graph_is_solved_without_the_memory_for_elimination(discount, monkeypatch):
     rng, size = np.random.default_rng(2), 1500
@@ -214,6 +220,7 @@ def test_what_is_only_for_the_average_says_so(lake, centre):
             call()
 
 
+@pytest.mark.slow
 def test_a_posteriors_draws_are_planned_as_dense_algebra_would():
     """There are enough states for iteration, and more draws than fill one block."""
     mdp, rate = models.perishable(), 0.99

@@ -18,6 +18,7 @@ def prior(mdp):
     return tp.fit(mdp, mdp.counts([], [], []))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cost", [0, 0.1], ids=["free", "paid for in the end too"])
 def test_losses_are_refused_where_every_policy_ends(cost):
     rewards = np.array([[1], [0]]) - [0, cost]
@@ -32,6 +33,7 @@ def test_losses_are_refused_where_every_policy_ends(cost):
     assert ending.expected_loss([0, 0]) == pytest.approx(np.mean(2 * lives * (1 - cost) - lives))
 
 
+@pytest.mark.slow
 def test_losses_are_refused_where_the_best_policies_end_under_nearly_every_draw():
     """Waiting for ever costs more than arriving, and the long way round costs no more than the short one."""
     paths = [np.eye(3)[[[0, 1, 2], [2, 2, 2], [2, 2, 2]]]] * 2
@@ -43,6 +45,7 @@ def test_losses_are_refused_where_the_best_policies_end_under_nearly_every_draw(
     assert prior(listed_family(paths, rewards)).expected_loss([2, 0, 0]) == pytest.approx(3 / 2)
 
 
+@pytest.mark.slow
 def test_each_group_with_weight_is_judged_by_itself():
     """The start is a state that lasts, and the cohort is apart from it."""
     probs = np.zeros((1, 3, 2, 3))
@@ -55,6 +58,7 @@ def test_each_group_with_weight_is_judged_by_itself():
     assert posterior.expected_loss([1, 0, 0], weights=[1, 0, 0]) == 2
 
 
+@pytest.mark.slow
 def test_solve_earns_the_most_on_the_way_to_a_sure_end():
     rng, rows = np.random.default_rng(0), np.arange(3)
     for _ in range(20):
@@ -67,6 +71,7 @@ def test_solve_earns_the_most_on_the_way_to_a_sure_end():
         assert tuple(tp.solve(tp.MDP(probs, rewards)).policy[:3]) == max(totals, key=totals.get)
 
 
+@pytest.mark.slow
 def test_a_policy_class_is_not_chosen_from_by_gains_that_all_tie():
     mdp = listed_family([cohort(0.1)], [[1, 1], [0, 0]], policies=[[0, 0], [1, 1]])
     for decide in (lambda: tp.solve(mdp.at(which=0)), prior(mdp).likeliest_policy):
@@ -74,6 +79,7 @@ def test_a_policy_class_is_not_chosen_from_by_gains_that_all_tie():
             decide()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prize", [[100, 100], [100, 99]], ids=["for the state", "less an action's cost"])
 @pytest.mark.parametrize("elsewhere", [0, 1000, 100], ids=["above the others", "among them", "one of them"])
 def test_a_reward_in_a_terminal_state_is_refused(elsewhere, prize):
@@ -109,6 +115,7 @@ def test_a_prize_is_refused_where_the_other_way_pays_as_much():
         tp.solve(tp.MDP(probs, rewards, criterion=tp.Episodes(terminal=[1, 2])))
 
 
+@pytest.mark.slow
 def test_a_posterior_is_refused_where_a_free_loop_beats_ending():
     probs, rewards = [np.eye(2)[[[1, 0], [1, 1]]]] * 2, [[[3, 0], [0, 0]], [[-3, 0], [0, 0]]]
     with pytest.raises(tp.TSMDPError, match="draw which=1, an episode can go on for ever"):

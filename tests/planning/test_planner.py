@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
 from tsmdp_ppl._model.mdp import layout_of
-from tsmdp_ppl._planning import planner
-from tsmdp_ppl._planning.graph import make_graph
+from tsmdp_ppl._planning.graph import Tables, no_plan
+from tsmdp_ppl._planning.planner import planner_for, starting_afresh
 from tsmdp_ppl._planning.solve import solve_quietly
 
 
@@ -27,6 +27,7 @@ def test_reference_tables(about):
     np.testing.assert_allclose(earned, case["gains"], rtol=0, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("theta", "capacity", "threshold", "gain"), reference.QUEUES)
 def test_reference_queues(queue, theta, capacity, threshold, gain):
     solution = tp.solve((queue if capacity == 50 else models.queue(capacity)).at(theta=theta))
@@ -34,6 +35,7 @@ def test_reference_queues(queue, theta, capacity, threshold, gain):
     assert solution.gain == pytest.approx(gain, abs=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("increments", "threshold", "gain"), reference.BUSES)
 def test_reference_buses(increments, threshold, gain):
     solution = tp.solve(tp.MDP(*oracles.bus_tables(np.array(increments) / sum(increments))))
@@ -41,6 +43,7 @@ def test_reference_buses(increments, threshold, gain):
     assert solution.gain == pytest.approx(gain, abs=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("theta", [0.3, 0.79, 0.8, 0.95])
 def test_a_thousand_state_queue_beats_every_threshold_policy(theta):
     probs, rewards = oracles.queue_tables(theta, 999)
@@ -50,6 +53,7 @@ def test_a_thousand_state_queue_beats_every_threshold_policy(theta):
     assert solution.gain >= max(thresholds) - 1e-9
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(seed=st.integers(0, 2**32), states=st.sampled_from([3, 8]))
 def test_random_mdps_match_the_multichain_linear_program(seed, states):
@@ -64,6 +68,7 @@ def test_random_mdps_match_the_multichain_linear_program(seed, states):
     np.testing.assert_allclose(gaps[rows, solution.policy], 0, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_batch_under_vmap_matches_the_linear_program():
     """Sparse graphs on 40 states, so that the ordering are narrow and their lanes are reused."""
     rng = np.random.default_rng(0)
@@ -75,23 +80,26 @@ def test_a_batch_under_vmap_matches_the_linear_program():
     rewards = rng.normal(size=(25, 40, 2))
     mdps = [tp.MDP(*tables, next_states=next_states) for tables in zip(probs, rewards, strict=True)]
     with jax.enable_x64(True):
-        graph = make_graph(layout_of(mdps[0]), np.ones((40, 2, 3), dtype=bool))
-        plans = jax.jit(jax.vmap(planner.plan, in_axes=(None, 0, 0)))(graph, probs, rewards)
-    assert len(graph.ordering.lanes) < 30
+        planner = starting_afresh(planner_for(layout := layout_of(mdps[0]), np.ones((40, 2, 3), dtype=bool)))
+        _, plans = jax.jit(jax.vmap(planner.replan, in_axes=(0, None)))(
+            Tables(probs, rewards), no_plan(layout)
+        )
+    assert len(planner.graph.ordering.lanes) < 30
     assert not np.any(plans.unverified)
-    for mdp, gains in zip(mdps, np.array(plans.gains), strict=True):
+    for mdp, gains in zip(mdps, np.array(plans.values), strict=True):
         best = oracles.optimal_gains(oracles.dense(mdp), mdp.rewards, mdp.allowed)
         np.testing.assert_allclose(gains, best, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_ties_go_to_the_lowest_action_from_any_guess():
     case = reference.TABLES["duplicate actions: ties go to the lowest index"]
     mdp = tp.MDP(case["probs"], case["rewards"])
     assert tp.solve(mdp).policy.tolist() == [0, 0]
     assert tp.solve(mdp).optimal_actions.all()
     with jax.enable_x64(True):
-        graph = make_graph(layout_of(mdp), mdp.probs > 0)
-        assert jax.jit(planner.plan)(graph, mdp.probs, mdp.rewards, np.array([1, 1])).policy.tolist() == [
+        planner = planner_for(layout_of(mdp), mdp.probs > 0)
+        assert jax.jit(planner.plan)(Tables(mdp.probs, mdp.rewards), np.array([1, 1])).policy.tolist() == [
             0,
             0,
         ]
@@ -118,6 +126,7 @@ def walk(up, down, rewards):
     return tp.MDP(np.stack([down, 1 - up - down, up], axis=-1), rewards, next_states=successors)
 
 
+@pytest.mark.slow
 def test_a_gambler_pays_for_the_better_odds():
     up, down, rewards = (
         np.tile([0.7, 0.2], (200, 1)),
@@ -135,6 +144,7 @@ def epidemic(size, spread):
     return walk(ill * (1 - ill) * spread, 0.2 * ill + np.zeros(2), -ill - np.array([0, 0.3]))
 
 
+@pytest.mark.slow
 def test_actions_are_ranked_inside_a_trap_that_lasts_1e39_steps():
     mdp = epidemic(200, np.array([0.9, 0.6]))
     # From the top down, the least cost of falling one level; only its own action affects each level.
@@ -186,6 +196,7 @@ def test_a_rare_exit_is_worth_trying_for_again_and_again(leak, shift):
     assert (solution.policy.tolist(), solution.gain) == ([1, 0, 0], pytest.approx(2 + shift, abs=1e-6))
 
 
+@pytest.mark.slow
 def test_leaky_mdps_are_solved_exactly_or_refused_in_any_units():
     """benchmarks/exactness.py runs thousands."""
     verdicts = collections.Counter(leaks.verdict(seed) for seed in range(400) if seed % 3 < 2)
@@ -193,6 +204,7 @@ def test_leaky_mdps_are_solved_exactly_or_refused_in_any_units():
     assert verdicts["refused"] < 0.03 * verdicts.total()
 
 
+@pytest.mark.slow
 def test_a_constant_that_rounds_the_rewards_keeps_the_ties_and_the_best_of_a_class():
     rng = np.random.default_rng(2)
     for number in range(120):
@@ -205,6 +217,7 @@ def test_a_constant_that_rounds_the_rewards_keeps_the_ties_and_the_best_of_a_cla
         assert shifted.policy.tolist() == plain.policy.tolist()
 
 
+@pytest.mark.slow
 def test_ties_between_ways_to_the_same_chance_of_winning_are_no_cause_to_refuse():
     """The slippery 4 x 4 frozen lake, whose goal pays for ever."""
     probs, steps = np.zeros((16, 4, 16)), [(0, -1), (1, 0), (0, 1), (-1, 0)]

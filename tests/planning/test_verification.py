@@ -34,6 +34,7 @@ def lost_share(probs, rewards, policy, discount):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("terminal", [False, True], ids=["discounted", "until a terminal state"])
 @pytest.mark.parametrize("bonus", [0, 3e-6])
 def test_duplicated_actions_are_solved_under_a_discount_near_one(terminal, bonus):
@@ -54,6 +55,7 @@ def test_duplicated_actions_are_solved_under_a_discount_near_one(terminal, bonus
         assert (policy // 2 == (bonus > 0)).all()
 
 
+@pytest.mark.slow
 def test_duplicated_actions_change_no_answer_for_the_average_in_a_chain_with_rare_moves():
     def policy_of(probs, rewards):
         try:
@@ -67,6 +69,7 @@ def test_duplicated_actions_change_no_answer_for_the_average_in_a_chain_with_rar
         assert policy_of(np.tile(probs, (1, 2, 1)), np.tile(rewards, 2)) == policy_of(probs, rewards)
 
 
+@pytest.mark.slow
 def test_a_posterior_is_refused_where_its_plans_are_not_verified():
     rng, discount = np.random.default_rng(0), 1 - 1e-12
     probs, rewards = zip(*(random_tables(rng) for _ in range(38)), strict=True)

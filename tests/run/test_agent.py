@@ -16,9 +16,8 @@ from statistics_checks import assert_mean
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
-from tsmdp_ppl._learners.state import ENVIRONMENT_STREAM
-from tsmdp_ppl._sampling.draws import numbered_key
-from tsmdp_ppl._util.precision import float64, seed_words
+from tsmdp_ppl._jax.keys import ENVIRONMENT_STREAM, numbered_key, seed_words
+from tsmdp_ppl._jax.precision import float64
 
 GRID = np.linspace(0.05, 0.95, 91)
 
@@ -48,6 +47,7 @@ def test_an_agent_given_a_seeds_random_numbers_repeats_its_simulation(grid_queue
     assert agent.health["epochs_cut"] == runs.epochs_cut > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", ["models.queue()", "models.queue().on_grid(theta=np.linspace(0.05, 0.95, 91))"]
 )
@@ -69,6 +69,7 @@ print(json.dumps([actions, agent.epoch, float(agent.draw["theta"])]))
     assert json.loads(done.stdout) == [actions, agent.epoch, agent.draw["theta"]]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_a_process_killed_while_saving_leaves_the_previous_file(tmp_path):
     code = """
@@ -129,6 +130,7 @@ def test_a_rejected_call_changes_nothing(grid_queue, call, message):
     assert snapshot(agent) == before
 
 
+@pytest.mark.slow
 def test_an_observation_that_contradicts_the_earlier_ones_is_rejected_at_once():
     def model(J=None):
         side = numpyro.sample("side", dist.Bernoulli(0.5))
@@ -154,6 +156,7 @@ def test_steps_and_new_agents_compile_nothing(grid_queue, compilations, tmp_path
     assert not compiled
 
 
+@pytest.mark.slow
 def test_damage_anywhere_in_a_file_is_refused_or_harmless(tmp_path):
     learner, path = tp.TSMDP(tp.ParametricMDP(two_coins)), tmp_path / "agent"
     agent = tp.Agent(learner)
@@ -173,6 +176,7 @@ def test_damage_anywhere_in_a_file_is_refused_or_harmless(tmp_path):
         tp.Agent.load(tmp_path / "none", learner)
 
 
+@pytest.mark.slow
 def test_another_model_or_learner_is_refused_with_the_difference(grid_queue, tmp_path):
     tp.Agent(tp.TSMDP(grid_queue)).save(tmp_path / "agent")
     for learner, message in [
@@ -187,6 +191,7 @@ def test_another_model_or_learner_is_refused_with_the_difference(grid_queue, tmp
             tp.Agent.load(tmp_path / "agent", learner)
 
 
+@pytest.mark.slow
 def test_a_changed_prior_is_refused_and_a_renamed_model_is_not(tmp_path):
     def family(model):
         return tp.TSMDP(tp.ParametricMDP(model, name=repr(model)).on_grid(wear=[0.1, 0.2]))
@@ -212,6 +217,7 @@ def test_an_epoch_longer_than_the_buffer_loses_no_step(grid_queue):
     assert agent.draw["theta"] == 0.95
 
 
+@pytest.mark.slow
 def test_data_that_lead_outside_the_valid_kernels_are_refused():
     def model(J=None):
         theta = numpyro.sample("theta", dist.Normal(0.5, 0.05))

@@ -10,12 +10,13 @@ from examples import one_row
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
+from tsmdp_ppl._jax import flow
+from tsmdp_ppl._jax.precision import float64
 from tsmdp_ppl._parametric import family_of
-from tsmdp_ppl._planning.members import plan_all
-from tsmdp_ppl._util import flow
-from tsmdp_ppl._util.precision import float64
+from tsmdp_ppl._planning.many import Members
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [tp.TSMDP, tp.PSRL, tp.UCRL2])
 def test_a_batch_gives_each_seed_its_own_run(grid_queue, kind):
     """Seven seeds in threes, so that the last batch is short. Each has another truth."""
@@ -26,6 +27,7 @@ def test_a_batch_gives_each_seed_its_own_run(grid_queue, kind):
     xr.testing.assert_allclose(batched, alone, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_batched_nuts_takes_the_paths_that_single_runs_take(two_state):
     """A batch rounds differently, which can turn a few chains aside. Unrelated runs never end with equal counts."""
     task = tp.TSMDP(two_state, epochs="return"), two_state.at(up=[0.7, 0.4], down=[0.2, 0.5])
@@ -53,13 +55,14 @@ def test_a_fault_in_a_batch_names_its_seed():
     assert fails([sound, faulty]) == messages[faulty]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lanes", [1, 4])
 @float64
 def test_planning_many_draws_gives_each_the_reference_plan(lanes, monkeypatch):
     monkeypatch.setattr(flow, "batch_size", lambda _: lanes)
     increments, thresholds, gains = map(np.array, zip(*reference.BUSES * 3, strict=True))
     values = {"increments": increments / increments.sum(axis=1, keepdims=True)}
-    plans = plan_all(family_of(models.bus_engine()), values, len(gains))
+    plans = Members(family_of(models.bus_engine()), values, len(gains)).plans()
     assert len(gains) % 4
     np.testing.assert_array_equal(np.argmax(plans.policy, axis=1), thresholds)
     np.testing.assert_allclose(plans.gain, gains, rtol=0, atol=1e-9)

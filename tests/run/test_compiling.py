@@ -19,7 +19,7 @@ from examples import one_row, row_counts
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
-from tsmdp_ppl._util import compiler
+from tsmdp_ppl._jax import compiler
 
 COUNTED = """
 import json, sys, jax, tsmdp_ppl as tp
@@ -31,6 +31,32 @@ print(json.dumps([gain, *(sum(event.endswith(end) for event in events) for end i
 """
 
 
+def test_a_sitting_compiles_each_program_once(compilations, tmp_path):
+    """The model's shape is one that no other test has."""
+    mdp = models.queue(37)
+    truth = mdp.at(theta=0.4)
+
+    def compiled_by(work):
+        with compilations() as seen:
+            return work(), sorted(seen)
+
+    def simulate(learner):
+        return compiled_by(lambda: tp.simulate(learner, truth, horizon=200, seeds=3))
+
+    runs, first = simulate(tp.TSMDP(mdp))
+    assert first == ["draw", "plan", "play"]
+    assert compiled_by(lambda: tp.solve(mdp.at(theta=0.6)))[1] == []
+    posterior, fitting = compiled_by(lambda: tp.fit(mdp, runs.counts[0], draws=100))
+    assert fitting == []
+    assert compiled_by(posterior.recommend)[1] == ["evaluate", "map"]
+    assert compiled_by(tp.fit(mdp, runs.counts[1], draws=70, chains=3).recommend)[1] == []
+    assert simulate(tp.TSMDP(mdp, epochs="tsde", sweeps=3))[1] == ["play"]
+    assert simulate(tp.PSRL(mdp))[1] == ["draw"]
+    assert compiled_by(lambda: tp.replay(tp.TSMDP(mdp), truth, horizon=50))[1] == ["play"]
+    assert compiled_by(lambda: tp.Agent(tp.TSMDP(mdp, epochs=1)).observe(0, 0, 0))[1] == []
+
+
+@pytest.mark.slow
 def test_an_agent_and_another_acceptance_reuse_a_simulations_loop(queue, compilations):
     truth = queue.at(theta=0.4)
     usual = tp.simulate(tp.TSMDP(queue), truth, horizon=300, seeds=2)
@@ -41,6 +67,7 @@ def test_an_agent_and_another_acceptance_reuse_a_simulations_loop(queue, compila
     assert careful.mean_leapfrogs.mean() > usual.mean_leapfrogs.mean()
 
 
+@pytest.mark.slow
 def test_another_grid_of_the_same_shape_reuses_the_loop_with_its_own_numbers(queue, compilations):
     def counts_and_regret(low, high):
         runs = tp.simulate(
@@ -56,6 +83,7 @@ def test_another_grid_of_the_same_shape_reuses_the_loop_with_its_own_numbers(que
     assert near == 0 < far
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("users_cache")
 @pytest.mark.parametrize("named", [True, False])
 def test_a_second_process_compiles_nothing_after_use_cache(named, tmp_path, monkeypatch):
@@ -67,6 +95,7 @@ def test_a_second_process_compiles_nothing_after_use_cache(named, tmp_path, monk
     assert [path.name for path in tmp_path.iterdir()] == ["named" if named else "default"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("users_cache")
 def test_the_cache_loses_its_damaged_entries_whatever_their_date_and_keeps_to_its_size(tmp_path):
     def stderr():
@@ -86,12 +115,14 @@ def test_the_cache_loses_its_damaged_entries_whatever_their_date_and_keeps_to_it
     assert entry.stat().st_size > 100 and not unused.exists()
 
 
+@pytest.mark.slow
 def test_use_cache_leaves_a_file_of_xla_flags_alone(tmp_path, monkeypatch):
     (tmp_path / "flags.txt").write_text("--xla_cpu_enable_fast_math=false")
     monkeypatch.setenv("XLA_FLAGS", str(tmp_path / "flags.txt"))
     assert json.loads(subprocess.check_output([sys.executable, "-c", COUNTED]))[0] == pytest.approx(2)
 
 
+@pytest.mark.slow
 def test_models_that_were_dropped_leave_no_programs_behind(monkeypatch):
     def programs_after(sizes):
         for size in sizes:
@@ -101,8 +132,8 @@ def test_models_that_were_dropped_leave_no_programs_behind(monkeypatch):
         return len(jax.extend.backend.get_backend().live_executables())
 
     # Small limits, so that a few models reach the level.
-    for name in ("_SHAPES_KEPT", "_PROGRAMS_KEPT", "_DROPPED_BEFORE_CLEARING"):
-        monkeypatch.setattr(compiler, name, 1, raising=False)
+    for name in ("_SHAPES_KEPT", "_DROPPED_BEFORE_CLEARING"):
+        monkeypatch.setattr(compiler, name, 1)
     assert programs_after([2, 3, 4]) >= programs_after([5, 6, 7])
 
 
@@ -113,6 +144,7 @@ def test_a_cache_folder_that_cannot_be_made_is_refused(tmp_path, monkeypatch):
         tp.use_cache(tmp_path / "file" / "cache")
 
 
+@pytest.mark.slow
 def test_compiling_is_announced_the_first_time(capsys):
     mdp = models.riverswim(3)
     for announced in (True, False):
@@ -136,6 +168,7 @@ def test_a_notebook_shows_the_notice_and_then_clears_it(tmp_path):
     assert "compiling" not in json.dumps(notebook.cells[0].outputs)
 
 
+@pytest.mark.slow
 def test_models_whose_inner_jit_holds_other_numbers_do_not_share_a_program():
     def family(pay):
         def model(J=None):

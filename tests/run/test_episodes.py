@@ -55,6 +55,7 @@ def reference_regret(rng, climb, episodes):
         yield regret
 
 
+@pytest.mark.slow
 def test_learning_curves_match_an_independent_sampler(staged):
     runs = tp.simulate(tp.TSMDP(staged), staged.at(climb=0.3), horizon=100, seeds=400)
     rng = np.random.default_rng(0)
@@ -67,6 +68,7 @@ def test_learning_curves_match_an_independent_sampler(staged):
     assert (runs.counts.sum(["state", "action", "next_state"]) == 100).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "criterion", [tp.Episodes(10, ENDS), tp.Episodes(terminal=ENDS), tp.Discounted(0.9)], ids=repr
 )
@@ -107,6 +109,7 @@ def test_discounted_episodes_are_scored_by_their_discounted_rewards():
     assert (final.regret, final.gap_regret, final.episodes) == (4 * 1.75, 12, 4)
 
 
+@pytest.mark.slow
 def test_a_draw_that_never_ends_the_real_episode_is_given_up():
     """Only one of two doors opens, and the prior all but rules out a door that never does."""
 
@@ -122,6 +125,7 @@ def test_a_draw_that_never_ends_the_real_episode_is_given_up():
     assert (runs.episodes[:, -1] > 150).all()
 
 
+@pytest.mark.slow
 def test_under_the_average_each_seed_is_scored_from_its_own_start():
     stay = np.eye(2)[None, :, None, :]
     mdp = examples.listed_family(stay, [[1], [5]], start_probs=[0.25, 0.75])
@@ -140,6 +144,7 @@ def test_a_truth_under_another_criterion_is_refused(staged):
             tp.simulate(tp.TSMDP(staged), tp.MDP(ladder_kernel(0.3), REWARDS, **options), horizon=5, seeds=1)
 
 
+@pytest.mark.slow
 def test_a_discounted_run_that_ends_for_good_is_refused_but_an_agent_may_start_again(lake):
     mdp = lake.with_criterion(tp.Discounted(0.9))
     with pytest.raises(tp.TSMDPError, match=r"seed 0, .*nothing more is learnt there.*tp.Episodes"):
@@ -147,6 +152,7 @@ def test_a_discounted_run_that_ends_for_good_is_refused_but_an_agent_may_start_a
     tp.Agent(tp.TSMDP(mdp))
 
 
+@pytest.mark.slow
 def test_an_agent_restarts_in_mid_episode(staged, tmp_path):
     learner, path = tp.TSMDP(staged), tmp_path / "agent"
     agent = tp.Agent(learner, counts=staged.counts([0] * 60, [1] * 60, [1] * 50 + [0] * 10))
@@ -185,6 +191,7 @@ def test_no_step_is_taken_from_a_terminal_state(lake):
         tp.Agent(tp.TSMDP(lake)).observe(5, 0, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "criterion", [tp.Episodes(5), tp.Discounted(0.8), tp.Episodes(terminal=[2], discount=0.7)], ids=repr
 )
@@ -217,6 +224,7 @@ def test_a_posteriors_decisions_follow_the_criterion(staged, criterion):
     assert loss == pytest.approx(weights @ (best[:, 0].max(axis=-1) - climbing[:, 0, :, 1]) @ STARTS)
 
 
+@pytest.mark.slow
 def test_a_policy_that_never_ends_loses_what_it_forgoes_or_everything():
     probs = [[[[1, 0], [1, 0], [0, 1]], [[0, 1]] * 3]]
     mdp = examples.listed_family(probs, [[0, -1, 3], [0, 0, 0]], criterion=tp.Episodes(terminal=[1]))
@@ -229,6 +237,7 @@ def test_a_policy_that_never_ends_loses_what_it_forgoes_or_everything():
         tp.Agent(tp.TSMDP(endless))
 
 
+@pytest.mark.slow
 def test_sweeps_and_comparisons_tell_criteria_apart(tmp_path):
     task = {"model": "queue", "grid": {"theta": "0.05:0.95:91"}, "truths": [{"theta": 0.4}], "discount": 0.9}
     experiment = {"horizon": 50, "seeds": 2, "tasks": [task], "learners": [{"name": "tsmdp"}]}
@@ -241,6 +250,7 @@ def test_sweeps_and_comparisons_tell_criteria_apart(tmp_path):
     assert set(first["truth_id"]).isdisjoint(other["truth_id"])
 
 
+@pytest.mark.slow
 def test_the_command_line_takes_a_criterion(capsys, tmp_path):
     main(["solve", "frozen_lake", "--truth", f"slip={2 / 3}", "--episode-length", "20", "--json"])
     assert json.loads(capsys.readouterr().out)["value"] == pytest.approx(0.1991327008)
@@ -298,6 +308,7 @@ def test_gymnasiums_tables_give_the_known_values():
             gym.from_env(env)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [False, True])
 def test_an_agent_reaches_the_optimal_success_rate_on_the_lake(lake, own):
     agent = tp.Agent(tp.TSMDP(lake))

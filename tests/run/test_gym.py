@@ -66,6 +66,7 @@ def corridor_agent(successors):
     return tp.Agent(tp.TSMDP(tp.ParametricMDP(model), epochs="return"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("terminal", "successors", "transitions"),
     [("visit", [[0, 1], [1, 2], [0, 0]], 15), ("skip", [[0, 1], [1, 0], [0, 0]], 10)],
@@ -154,6 +155,7 @@ def test_an_environment_that_may_not_follow_its_table_is_refused(make):
         from_env(make())
 
 
+@pytest.mark.slow
 def test_a_change_to_the_table_is_read_through_harmless_wrappers():
     class Lake(FrozenLakeEnv):
         def __init__(self):

@@ -26,6 +26,7 @@ def saved(fleet, tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_observations_follow_their_names_into_an_edited_model(saved, fleet):
     edited = models.fleet(sites=["south", "east", "north"], running=[0, 1, 2, 3, 4, 500])
     with pytest.raises(tp.TSMDPError, match=r"Agent\.migrate"):
@@ -38,11 +39,13 @@ def test_observations_follow_their_names_into_an_edited_model(saved, fleet):
     }
 
 
+@pytest.mark.slow
 def test_an_observation_that_the_new_model_cannot_hold_is_an_error(saved):
     with pytest.raises(tp.TSMDPError, match="state site=north, grade=0, which the new model does not have"):
         tp.Agent.migrate(saved, tp.PSRL(models.fleet(sites=["south"])))
 
 
+@pytest.mark.slow
 def test_swapped_names_that_make_an_observation_impossible_are_an_error(tmp_path):
     before, after = (
         tp.ParametricMDP(examples.machine, state_names=names) for names in (["new", "worn"], ["worn", "new"])

@@ -1,5 +1,7 @@
 """Runs and agents that would give a wrong result are put right, or refused with nothing lost."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import stored_cases
@@ -27,6 +29,7 @@ def test_a_history_and_a_step_keep_their_times_when_they_are_unpacked():
     assert (tp.History(*history).times, tp.Step(*step).duration) == (3, 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [tp.TSMDP, tp.CertaintyEquivalence])
 def test_the_default_epochs_are_balanced(grid, kind):
     default, named = (
@@ -36,6 +39,7 @@ def test_the_default_epochs_are_balanced(grid, kind):
     assert default.identical(named)
 
 
+@pytest.mark.slow
 def test_a_rival_is_told_each_truths_rewards_by_default(arms):
     """Told the rewards of a bandit, it never loses anything."""
     fixed = listed_family(np.ones((1, 1, 2, 1)), [[1, 0]])
@@ -51,6 +55,7 @@ def test_one_table_of_rewards_is_refused_for_truths_that_pay_others(arms):
             tp.simulate(tp.PSRL(arms, rewards=[[1, 0]]), truth, horizon=20, seeds=8)
 
 
+@pytest.mark.slow
 def test_a_reward_that_is_not_the_models_is_refused(grid, arms):
     agent, own = tp.Agent(tp.TSMDP(grid)), stored_cases.family("grid")[1].rewards[1, 0]
     with pytest.raises(tp.TSMDPError, match=r'-50 was given .* no site "R".*leave the reward out'):
@@ -86,6 +91,7 @@ def test_an_agent_is_not_refused_for_one_member_that_ends():
     tp.Agent(tp.TSMDP(listed_family([COHORT, recovering], [[1, 1], [0, 0]])))
 
 
+@pytest.mark.slow
 def test_an_optimist_whose_values_do_not_settle_is_stopped():
     """Each of the two states keeps to itself, and they pay differently."""
     mdp = listed_family([np.eye(2)[[[0, 0], [1, 1]]]], [[0, 0.1], [1, 1]])
@@ -93,16 +99,19 @@ def test_an_optimist_whose_values_do_not_settle_is_stopped():
         tp.simulate(tp.UCRL2(mdp), mdp.at(which=0), horizon=20, seeds=1)
 
 
-def test_a_stored_policy_that_may_not_have_been_verified_is_not_played(grid, tmp_path):
-    tp.Agent(tp.TSMDP(grid), counts=grid.counts([0], [0], [1])).save(tmp_path / "agent")
-    with np.load(tmp_path / "agent") as stored:
+def test_a_stored_policy_that_may_not_have_been_verified_is_not_played(tmp_path):
+    """Only a file of format version 1 or 2 can hold one."""
+    grid = stored_cases.family("grid")[0]
+    with np.load(Path(__file__).parents[1] / "stored" / "agents_v2" / "tsmdp_exact.npz") as stored:
         arrays = dict(stored) | {"policy": 1 - stored["policy"], "unverified_plans": np.int64(1)}
     np.savez(tmp_path / "old.npz", **arrays)
     agent = tp.Agent.load(tmp_path / "old.npz", tp.TSMDP(grid))
-    assert (agent.epoch, agent.counts.sum(), agent.health["unverified_plans"]) == (2, 1, 0)
+    assert agent.epoch == arrays["clock.epochs"] + 1
+    assert (agent.counts.sum(), agent.health["unverified_plans"]) == (40, 0)
     assert tp.solve(grid.at(**agent.draw)).optimal_actions[[0, 1], agent.policy].all()
 
 
+@pytest.mark.slow
 def test_a_migrated_agent_keeps_the_weight_of_each_observation(tmp_path):
     learner, _ = stored_cases.learner_and_truth("tsmdp_half_life")
     steps = [(0, 1, 0, 0.0)] * 20 + [(1, 1, 1, 1.0)] * 9 + [(1, 0, 0, 1.0)] * 2

@@ -79,6 +79,7 @@ def test_arviz_reads_the_learners_own_statistics(by_nuts):
     assert arviz.summary(data, kind="stats").loc["theta", "mean"] == pytest.approx(0.4, abs=0.05)
 
 
+@pytest.mark.slow
 def test_each_draw_is_from_the_posterior_of_the_counts_at_its_start():
     mdp = tp.ParametricMDP(examples.gapped_row).on_grid(theta=(np.arange(2000) + 0.5) / 2000)
     run = tp.replay(tp.TSMDP(mdp, epochs=2), mdp.at(theta=0.3), horizon=1000, delay=7)
@@ -87,6 +88,7 @@ def test_each_draw_is_from_the_posterior_of_the_counts_at_its_start():
     assert_uniform(stats.beta.cdf(run.epochs.theta, 1 + counts[:, 0], 1 + counts[:, 2]))
 
 
+@pytest.mark.slow
 def test_named_variables_a_change_and_a_delay(workshop):
     mdp = workshop.on_grid(luck=np.linspace(0.1, 0.9, 9))
     run = same_run(tp.TSMDP(mdp, epochs="balanced"), {0: mdp.at(luck=0.2), 1100: mdp}, 2500, 1, delay=30)
@@ -108,6 +110,7 @@ def test_named_variables_a_change_and_a_delay(workshop):
     assert not any(label.get_parse_math() for label in labels)
 
 
+@pytest.mark.slow
 def test_episodes(lake):
     run = same_run(tp.TSMDP(lake), lake.at(slip=0.5), 1500, 0)
     assert run.epochs.policy.dims == ("epoch", "stage", "state") and "planned_value" in run.epochs
@@ -116,6 +119,7 @@ def test_episodes(lake):
     plots.policies(run, stage=3, ax=Figure().subplots())
 
 
+@pytest.mark.slow
 def test_continuous_time(centre):
     mdp = centre.on_grid(calls=[1.0, 2.0, 3.0], talk=[1.0, 1.5])
     run = same_run(tp.TSMDP(mdp), mdp.at(calls=2.0, talk=1.5), 1200, 0)
@@ -156,6 +160,7 @@ def test_a_stochastic_policy_is_played_with_its_chances_and_alike_by_an_agent(tw
     np.testing.assert_array_equal(agent.policy, [[0.25, 0.75]] * 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chances", [(0.5, 0.6), (1.5, -0.5), (np.nan, 1.0)])
 def test_chances_that_are_no_distribution_stop_the_run(two_state, chances):
     with pytest.raises(tp.TSMDPError, match="do not add up to 1"):

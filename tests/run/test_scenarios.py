@@ -33,6 +33,7 @@ def flat():
     return machine(1, 1).on_grid(wear=GRID)
 
 
+@pytest.mark.slow
 def test_priors_are_compared_on_the_same_truths_from_a_third(flat):
     world, wrong = machine(2, 8), machine(60, 2).on_grid(wear=GRID)
     runs = {
@@ -84,6 +85,7 @@ def test_a_run_is_the_same_until_the_change_and_follows_the_new_truth_after_it(f
     assert "not comparable" in str(tp.compare({"steady": steady, "changed": changed}))
 
 
+@pytest.mark.slow
 def test_a_later_truth_holds_in_states_that_only_an_earlier_one_reaches():
     away, back = [[[0, 1, 0]], [[0.5, 0.5, 0]], [[1, 0, 0]]], [[[0.5, 0, 0.5]], [[0, 0, 1]], [[1, 0, 0]]]
     mdp = examples.listed_family([away, back], 0.0)
@@ -91,6 +93,7 @@ def test_a_later_truth_holds_in_states_that_only_an_earlier_one_reaches():
     assert run.steps["next_state"].tolist() == [1, 2, 0]
 
 
+@pytest.mark.slow
 def test_each_phase_draws_a_truth_of_its_own_and_a_rival_is_told_its_rewards():
     mdp = examples.listed_family(np.ones((2, 1, 2, 1)), [[[1.0, 0.0]], [[0.0, 1.0]]])
     runs = tp.simulate(tp.PSRL(mdp, rewards="truth", epochs=1), {0: mdp, 10: None}, horizon=20, seeds=100)
@@ -123,11 +126,13 @@ def test_a_learner_hears_of_each_step_after_the_delay(flat, delay):
     )
 
 
+@pytest.mark.slow
 def test_an_epoch_ends_on_the_present_state_whatever_the_delay(flat):
     run = tp.replay(tp.PSRL(flat, epochs="return"), flat.at(wear=0.2), horizon=150, delay=9)
     np.testing.assert_array_equal(run.epochs.start, np.flatnonzero(run.steps["state"] == 0))
 
 
+@pytest.mark.slow
 def test_delays_are_paired_and_named(flat):
     runs = [
         tp.simulate(tp.TSMDP(flat, epochs="balanced"), flat.at(wear=0.1), horizon=500, seeds=30, delay=delay)

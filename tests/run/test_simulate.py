@@ -1,5 +1,6 @@
 import _thread
 import dataclasses
+import itertools
 import json
 import signal
 import threading
@@ -13,6 +14,7 @@ import pytest
 import xarray as xr
 from examples import machine, one_row
 from statistics_checks import assert_mean, assert_uniform
+from tqdm import tqdm
 
 import tsmdp_ppl as tp
 from tsmdp_ppl._run import seeds, simulation
@@ -27,15 +29,17 @@ def task(request, grid_queue, two_state):
     return tp.TSMDP(two_state, epochs="return"), two_state.at(up=[0.7, 0.4], down=[0.2, 0.5])
 
 
+@pytest.mark.slow
 def test_a_seed_does_not_depend_on_other_seeds_threads_or_chunks(task, monkeypatch):
     together = tp.simulate(*task, horizon=2500, seeds=[3, 2**40, 0], workers=2)
-    monkeypatch.setattr(seeds, "_FIRST_CHUNK", 1)
-    monkeypatch.setattr(seeds, "_CHUNK_SECONDS", 0)
+    for name, value in {"_FIRST_STEPS": 1, "_CALL_SECONDS": 0, "_STEPS_APART": 3}.items():
+        monkeypatch.setattr(seeds, name, value)
     alone = tp.simulate(*task, horizon=2500, seeds=[2**40], workers=1)
     xr.testing.assert_identical(alone, together.sel(seed=[2**40]))
     assert not np.array_equal(together.counts.sel(seed=0), together.counts.sel(seed=2**40))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("half", [50, 1500])
 def test_a_short_run_is_the_start_of_a_longer_one(task, half):
     short, long = (tp.simulate(*task, horizon=horizon, seeds=3)[CURVES] for horizon in (half, 2 * half))
@@ -44,6 +48,7 @@ def test_a_short_run_is_the_start_of_a_longer_one(task, half):
     xr.testing.assert_equal(short, long)
 
 
+@pytest.mark.slow
 def test_the_loop_compiles_once_whatever_the_horizon_truth_or_seed(task, compilations):
     learner, truth = task
     tp.simulate(learner, None, horizon=10, seeds=1)
@@ -53,6 +58,7 @@ def test_the_loop_compiles_once_whatever_the_horizon_truth_or_seed(task, compila
     assert not compiled
 
 
+@pytest.mark.slow
 def test_the_curves_are_their_definitions_applied_to_the_counts(grid_queue):
     probs, rewards = oracles.queue_tables(0.4)
     rows, best = np.arange(51), (np.arange(51) >= 5).astype(int)
@@ -78,6 +84,7 @@ def known(probs, rewards, **options):
     return tp.ParametricMDP(model, **options)
 
 
+@pytest.mark.slow
 def test_the_guard_cuts_at_20_and_then_at_twice_the_longest_epoch():
     mdp = known([[[0, 1]], [[0, 1]]], [[0], [1]])
     runs = tp.simulate(tp.TSMDP(mdp, epochs="guarded"), mdp.at(), horizon=200, seeds=1).squeeze("seed")
@@ -85,6 +92,7 @@ def test_the_guard_cuts_at_20_and_then_at_twice_the_longest_epoch():
     assert (runs.epochs_cut, runs.longest_epoch) == (3, 80)
 
 
+@pytest.mark.slow
 def test_a_trap_costs_its_lost_gain_at_every_step_and_a_tie_costs_nothing():
     probs = np.eye(3)[[[1, 2], [1, 1], [2, 2]]]
     mdp = known(probs, [[0, 0], [0, 5], [2, 2]])
@@ -95,6 +103,7 @@ def test_a_trap_costs_its_lost_gain_at_every_step_and_a_tie_costs_nothing():
     assert runs.suboptimal_policy_steps[0, -1] == 100
 
 
+@pytest.mark.slow
 def test_masks_a_policy_class_and_a_start_state_are_respected():
     options = {"allowed": [[1, 0], [1, 1]], "policies": [[0, 0]], "start_state": "worn"}
     mdp = tp.ParametricMDP(machine, state_names=["new", "worn"], action_names=["run", "repair"], **options)
@@ -111,6 +120,7 @@ def test_without_a_truth_each_seed_draws_one_from_the_prior(two_state):
     np.testing.assert_allclose(runs.optimal_gain, up / (up + down), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_rewards_may_depend_on_the_parameters():
     """Both actions show the coin, and action 1 pays its bias: the first draw picks it 2 times in 3."""
 
@@ -145,18 +155,17 @@ def test_checkpoints_hold_the_powers_of_ten_and_the_horizon(horizon):
     assert len(times) <= 512
 
 
-def test_ctrl_c_stops_a_run_that_would_never_end(grid_queue, request):
+@pytest.mark.slow
+def test_ctrl_c_stops_a_run_that_would_never_end(task, request, monkeypatch):
     # A process started in the background ignores SIGINT.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
-    learner, truth = tp.TSMDP(grid_queue), grid_queue.at(theta=0.4)
-    tp.simulate(learner, truth, horizon=1, seeds=1)
-    timer, threads = threading.Timer(1, _thread.interrupt_main), threading.active_count()
-    timer.start()
+    calls, threads = itertools.count(1), threading.active_count()
+    # The key is pressed as the run reports its progress for the third time.
+    monkeypatch.setattr(tqdm, "update", lambda *_: next(calls) == 3 and _thread.interrupt_main())
     with pytest.raises(KeyboardInterrupt):
-        tp.simulate(learner, truth, horizon=10**14, seeds=1000)
-    timer.join()
-    assert not [thread for thread in threading.enumerate()[threads:] if "Executor" in thread.name]
+        tp.simulate(*task, horizon=10**14, seeds=1000)
+    assert not [thread for thread in threading.enumerate()[threads:] if "serve" in thread.name]
 
 
 def test_progress_is_shown_when_asked_for(grid_queue, capsys):
@@ -164,6 +173,7 @@ def test_progress_is_shown_when_asked_for(grid_queue, capsys):
     assert "/2.00k" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_data_that_no_single_parameter_explains_stop_the_run():
     def model(J=None):
         side = numpyro.sample("side", dist.Bernoulli(0.5))
@@ -213,6 +223,7 @@ def test_bad_learner_options_are_refused(queue, grid_queue):
             tp.TSMDP(mdp, **options)
 
 
+@pytest.mark.slow
 def test_a_policy_that_cannot_be_verified_stops_a_run_and_loses_nothing_of_an_agents(tmp_path):
     """If the chain drifts up, the way back down takes more steps than float64 can count."""
     away = np.arange(150)[:, None] > 0

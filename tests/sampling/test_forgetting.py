@@ -25,6 +25,7 @@ def weights(run, half_life):
     return np.where(ages >= 0, 0.5 ** (np.abs(ages) / half_life), 0.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sampler", "half_life"), [("exact", 1000), ("nuts", 1000), ("nuts", None)])
 def test_draws_follow_the_weighted_counts_just_after_a_change(coin, sampler, half_life):
     """In the epochs that are checked, the posterior moves by several standard deviations from each to the next."""
@@ -62,6 +63,7 @@ def test_rewards_fade_too_even_below_the_weight_of_one_observation():
     np.testing.assert_allclose(run.rewards(since=0), run.runs.reward_statistics[0])
 
 
+@pytest.mark.slow
 def test_waiting_times_fade_too():
     def clock(J=None, T=None):
         rate = numpyro.sample("rate", dist.Gamma(2.0, 1.0))
@@ -83,6 +85,7 @@ def test_waiting_times_fade_too():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["exact", "nuts"])
 def test_a_saved_agent_goes_on_forgetting_as_a_simulation_does(coin, sampler, tmp_path):
     mdp = coin.on_grid(theta=FINE) if sampler == "exact" else coin

@@ -33,6 +33,7 @@ def positive_share(counts):
     return special.softmax(log_density)[THETA > 0].sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signs", [(0, 0), (10, 14), (22, 10)])
 def test_every_chain_of_a_fit_shares_its_draws_between_the_modes(mirror, signs):
     counts = mirror_counts((5100, 4900), signs)
@@ -40,6 +41,7 @@ def test_every_chain_of_a_fit_shares_its_draws_between_the_modes(mirror, signs):
         assert_chain_mean(chain > 0, positive_share(counts))
 
 
+@pytest.mark.slow
 def test_an_agent_keeps_both_modes_as_they_part_and_reweighs_them(mirror):
     agent, signs, shares = tp.Agent(tp.TSMDP(mirror)), [], []
     for epoch in range(3000):
@@ -51,6 +53,7 @@ def test_an_agent_keeps_both_modes_as_they_part_and_reweighs_them(mirror):
 
 
 # The density is zero at theta = 0, and in the first epochs a few trajectories do run into that wall.
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*NUTS transitions diverged")
 def test_the_two_mode_learning_curve_is_that_of_exact_sampling(mirror):
     families = (mirror, mirror.on_grid(theta=np.linspace(-0.9975, 0.9975, 400)))
@@ -63,6 +66,7 @@ def test_the_two_mode_learning_curve_is_that_of_exact_sampling(mirror):
         assert_mean(sampled.sel(time=time), reference.mean(), stats.sem(reference), sd=reference.std())
 
 
+@pytest.mark.slow
 def test_more_modes_than_the_mixture_holds_bring_a_warning():
     def comb(J=None):
         chance = jnp.sin(numpyro.sample("theta", dist.Uniform(0, 30 * np.pi))) ** 2
@@ -95,6 +99,7 @@ def mixed_posterior(heads, tails):
     return mass / mass.sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("counts", [(1, 4), (2300, 7700)])
 def test_discrete_and_continuous_sites_mix(counts, mixed_family):
     exact = mixed_posterior(*counts)
@@ -115,6 +120,7 @@ def mixed_family():
     return tp.ParametricMDP(mixed)
 
 
+@pytest.mark.slow
 def test_every_agent_in_a_funnel_says_so():
     learner = tp.TSMDP(tp.ParametricMDP(functools.partial(hierarchy, centred=True)))
     for seed in range(10):

@@ -13,8 +13,9 @@ from scipy import special, stats
 from statistics_checks import assert_chain_mean, assert_mean, assert_uniform
 
 import tsmdp_ppl as tp
+from tsmdp_ppl._jax.keys import seed_key
+from tsmdp_ppl._jax.precision import float64
 from tsmdp_ppl._sampling import health
-from tsmdp_ppl._util.precision import float64, seed_key
 
 
 @functools.cache
@@ -36,9 +37,10 @@ def carried(model, schedule, seed=0):
     for number, counts in enumerate(schedule):
         state, values = step(state, counts, key, number)
         draws.append(values)
-    return jax.tree.map(lambda *column: np.array(column), *draws), health.summary(state.kept)
+    return jax.tree.map(lambda *column: np.array(column), *draws), health.summary([state])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("counts", [(3, 0, 7), (0, 0, 0), (3 * 10**7, 0, 7 * 10**7), (0, 0, 10**6)])
 def test_a_row_with_a_structural_zero_gives_its_beta_posterior(counts):
     draws, report = carried(gapped_row, [row_counts(*counts)] * 6000)
@@ -47,6 +49,7 @@ def test_a_row_with_a_structural_zero_gives_its_beta_posterior(counts):
     assert not health.concerns(report, 6000)
 
 
+@pytest.mark.slow
 def test_the_first_draw_after_a_flood_of_counts_follows_the_new_posterior():
     schedule = [row_counts(3, 0, 7)] * 2 + [row_counts(7000, 0, 3000)]
     after = [carried(gapped_row, schedule, seed)[0]["theta"][-1] for seed in range(400)]
@@ -59,6 +62,7 @@ def simplexes(J=None):
     numpyro.sample("J", tp.Transitions(rows), obs=J)
 
 
+@pytest.mark.slow
 def test_the_chain_stays_tuned_while_dimensions_narrow_unevenly():
     """One row gains 1e8 counts, one is never seen, and the last gains 1e5 while the total hardly moves."""
     first, last = np.geomspace(1, 1e8, 1500), np.geomspace(1, 1e5, 1500)
@@ -75,6 +79,7 @@ def test_the_chain_stays_tuned_while_dimensions_narrow_unevenly():
     assert not health.concerns(report, 3000)
 
 
+@pytest.mark.slow
 def test_a_hierarchy_matches_quadrature():
     wins = np.array([3, 9, 10, 14, 17, 8])
     counts = np.zeros((2, 6, 2), dtype=np.int64)
@@ -88,6 +93,7 @@ def test_a_hierarchy_matches_quadrature():
     assert not health.concerns(report, 4000)
 
 
+@pytest.mark.slow
 def test_a_funnel_that_defeats_nuts_is_reported():
     """One chain may shun the neck by luck, so this pools several, as `simulate` and `fit` do."""
     model, schedule = functools.partial(hierarchy, centred=True), [np.zeros((2, 6, 2), dtype=np.int64)] * 1500

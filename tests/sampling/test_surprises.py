@@ -25,6 +25,7 @@ def assert_calibrated(quantiles):
     assert_mean(quantiles, 0.5, sd=12**-0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("heads", "tails"), [(120, 80), (240, 160), (1800, 1200), (2700, 300)])
 def test_the_draw_after_an_unlike_batch_is_from_the_new_posterior(learner, heads, tails):
     """The posterior moves by 4, 8, 37 and 55 standard deviations."""
@@ -36,6 +37,7 @@ def test_the_draw_after_an_unlike_batch_is_from_the_new_posterior(learner, heads
     assert_calibrated(stats.beta.cdf(draws, 501 + heads, 4501 + tails))
 
 
+@pytest.mark.slow
 def test_an_agent_without_a_half_life_keeps_up_with_a_system_that_has_changed(learner):
     draws = []
     for seed in SEEDS:
@@ -46,6 +48,7 @@ def test_an_agent_without_a_half_life_keeps_up_with_a_system_that_has_changed(le
     assert_calibrated(stats.beta.cdf(draws, 1301, 2701))
 
 
+@pytest.mark.slow
 def test_a_sampler_follows_rewards_that_have_changed():
     def paid(J=None, R=None):
         level = numpyro.sample("level", dist.Normal(0, 3.0))
@@ -64,6 +67,7 @@ def test_a_sampler_follows_rewards_that_have_changed():
     assert_calibrated(stats.norm.cdf(draws, 2000 / (1500 + 1 / 9), (1500 + 1 / 9) ** -0.5))
 
 
+@pytest.mark.slow
 def test_a_discrete_site_follows_an_unlike_batch_too():
     def crew(J=None):
         size = numpyro.sample("size", dist.Poisson(20.0))

@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tsmdp_ppl._analysis.exploration import drawn_policies
-from tsmdp_ppl._analysis.fit import fit
-from tsmdp_ppl._analysis.tables import write_csv
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import logs
+from tsmdp_ppl._decisions.exploration import drawn_policies
+from tsmdp_ppl._inference.fit import decisions_of, fit
 from tsmdp_ppl._io.logs.reader import Log, details
 from tsmdp_ppl._parametric import ParametricMDP
+from tsmdp_ppl._results.tables import write_csv
 from tsmdp_ppl._util.checks import whole_number
 from tsmdp_ppl._util.errors import TSMDPError, TSMDPWarning
 from tsmdp_ppl._util.files import as_path, replacing
@@ -49,7 +49,9 @@ def execute(arguments: argparse.Namespace) -> None:
         posterior = fit(mdp, log, **options)
         at = tuple(ready[name].to_numpy() for name in ("stage", "state") if name in ready)
         if arguments.explore:
-            actions = drawn_policies(posterior, len(ready), int(options["seed"]))[np.arange(len(ready)), *at]
+            actions = drawn_policies(decisions_of(posterior), len(ready), int(options["seed"]))[
+                np.arange(len(ready)), *at
+            ]
         else:
             actions = posterior.recommend().policy[at]
     table = _table(mdp, {role: title for title, role in account.used.items()}, ready, actions)

@@ -5,9 +5,9 @@ import dataclasses
 from pathlib import Path
 
 from tsmdp_ppl import plots
-from tsmdp_ppl._analysis.theory.analysis import Analysis, analyze
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import output, printing
+from tsmdp_ppl._theory.analysis import Analysis, analyze
 
 _FILES = ("analysis.json", "analysis.png")
 _OPTIONS = {

@@ -11,8 +11,8 @@ import numpy as np
 from tsmdp_ppl._experiments.names import named_family, under
 from tsmdp_ppl._model.mdp import MDP
 from tsmdp_ppl._parametric import ParametricMDP
+from tsmdp_ppl._sampling.nuts import ACCEPTANCE
 from tsmdp_ppl._sampling.sampler import SAMPLERS
-from tsmdp_ppl._sampling.target import ACCEPTANCE
 from tsmdp_ppl._util.errors import TSMDPError
 
 

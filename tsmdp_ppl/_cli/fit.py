@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from tsmdp_ppl import plots
-from tsmdp_ppl._analysis.arviz_bridge import as_tree
-from tsmdp_ppl._analysis.fit import Posterior, decisions_of, fit
-from tsmdp_ppl._analysis.recommendation import Recommendation, interval, unit_of
-from tsmdp_ppl._analysis.tables import write_csv, write_netcdf
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import logs, output, printing, report
+from tsmdp_ppl._decisions.recommendation import Recommendation, interval, unit_of
+from tsmdp_ppl._inference.fit import Posterior, decisions_of, fit
 from tsmdp_ppl._io.logs.reader import Log, details
-from tsmdp_ppl._model.criteria import measure
+from tsmdp_ppl._layout.criteria import measure
 from tsmdp_ppl._model.mdp import layout_of
+from tsmdp_ppl._results.arviz_bridge import as_tree
+from tsmdp_ppl._results.tables import write_csv, write_netcdf
 from tsmdp_ppl._util.errors import TSMDPError, TSMDPWarning
 from tsmdp_ppl._util.text import resolved
 

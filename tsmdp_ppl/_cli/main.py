@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from tsmdp_ppl._cli import advise, analyze, fit, models, plot, replay, run, solve, sweep
-from tsmdp_ppl._util.compile_cache import use_cache
+from tsmdp_ppl._jax.compile_cache import use_cache
 from tsmdp_ppl._util.errors import TSMDPError, TSMDPWarning
 from tsmdp_ppl._util.version import VERSION
 

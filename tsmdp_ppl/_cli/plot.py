@@ -10,11 +10,11 @@ import pandas as pd
 import xarray as xr
 
 from tsmdp_ppl import plots
-from tsmdp_ppl._analysis.comparison import compare
-from tsmdp_ppl._analysis.tables import CURVE_LABELS, as_table, read_runs, varied_options, write_csv
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import output, printing
 from tsmdp_ppl._experiments.store import load_sweep
+from tsmdp_ppl._results.comparison import compare
+from tsmdp_ppl._results.tables import CURVE_LABELS, as_table, read_runs, varied_options, write_csv
 from tsmdp_ppl._util.errors import TSMDPError
 from tsmdp_ppl._util.files import as_path
 from tsmdp_ppl._util.text import file_names

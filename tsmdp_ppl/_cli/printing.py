@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tsmdp_ppl._model.criteria import criterion_record
+from tsmdp_ppl._layout.criteria import criterion_record
 from tsmdp_ppl._parametric import ParametricMDP
 from tsmdp_ppl._util.errors import TSMDPWarning
 

@@ -4,14 +4,14 @@ import argparse
 from pathlib import Path
 
 from tsmdp_ppl import plots
-from tsmdp_ppl._analysis.replay import Replay, draws_of, replay
-from tsmdp_ppl._analysis.summary import summarize
-from tsmdp_ppl._analysis.tables import write_csv, write_netcdf
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import output, printing, scenario
 from tsmdp_ppl._experiments.names import LEARNERS
 from tsmdp_ppl._model.family import row
 from tsmdp_ppl._model.mdp import describe, layout_of
+from tsmdp_ppl._results.summary import summarize
+from tsmdp_ppl._results.tables import write_csv, write_netcdf
+from tsmdp_ppl._run.replay import Replay, draws_of, replay
 
 _FILES = ("steps.csv", "epochs.nc", "replay.png")
 

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from tsmdp_ppl import plots
-from tsmdp_ppl._analysis.check import ModelCheck
-from tsmdp_ppl._analysis.fit import Posterior
-from tsmdp_ppl._analysis.recommendation import (
+from tsmdp_ppl._decisions.recommendation import (
     HARDLY,
     Recommendation,
     certainty,
     interval_text,
     unit_of,
 )
+from tsmdp_ppl._inference.check import ModelCheck
+from tsmdp_ppl._inference.fit import Posterior
 from tsmdp_ppl._io.logs.reader import Log, details
-from tsmdp_ppl._model.layout import Layout
+from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.mdp import layout_of
 from tsmdp_ppl._util.text import resolved
 from tsmdp_ppl._util.version import VERSION

@@ -10,13 +10,13 @@ import pandas as pd
 import xarray as xr
 
 from tsmdp_ppl import plots
-from tsmdp_ppl._analysis.summary import summarize
-from tsmdp_ppl._analysis.tables import CURVE_LABELS, combined, tidy, write_csv, write_netcdf
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import output, printing, scenario
 from tsmdp_ppl._experiments.names import LEARNERS
-from tsmdp_ppl._model.criteria import measure
+from tsmdp_ppl._layout.criteria import measure
 from tsmdp_ppl._model.mdp import MDP
+from tsmdp_ppl._results.summary import summarize
+from tsmdp_ppl._results.tables import CURVE_LABELS, combined, tidy, write_csv, write_netcdf
 from tsmdp_ppl._run.simulation import Interrupted, simulate
 from tsmdp_ppl._util.errors import warn
 from tsmdp_ppl._util.text import in_column

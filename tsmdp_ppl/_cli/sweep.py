@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from tsmdp_ppl._analysis.comparison import compare
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import printing
 from tsmdp_ppl._experiments.sweep import sweep
+from tsmdp_ppl._results.comparison import compare
 from tsmdp_ppl._util.files import as_path
 
 

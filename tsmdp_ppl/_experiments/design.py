@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tsmdp_ppl._analysis.tables import FIXED_COLUMNS, learner_label
 from tsmdp_ppl._experiments import truths
 from tsmdp_ppl._experiments.names import named_family, named_learner, spec_label, truth_family, under
 from tsmdp_ppl._learners.base import Learner, settings_of
 from tsmdp_ppl._learners.identity import as_stored
 from tsmdp_ppl._parametric import ParametricMDP
+from tsmdp_ppl._results.tables import FIXED_COLUMNS, learner_label
 from tsmdp_ppl._run.scenario import make_scenario
 from tsmdp_ppl._run.simulation import MAX_HORIZON, checked_seeds
 from tsmdp_ppl._util.checks import whole_number

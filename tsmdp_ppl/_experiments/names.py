@@ -12,19 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from tsmdp_ppl._algorithm import TSMDP
+from tsmdp_ppl._layout.criteria import adjusted
 from tsmdp_ppl._learners.base import Learner
 from tsmdp_ppl._learners.certainty import CertaintyEquivalence
 from tsmdp_ppl._learners.imed import IMEDRL
 from tsmdp_ppl._learners.klucrl import KLUCRL
-from tsmdp_ppl._learners.known_rewards import KnownRewards, fixed_rewards
+from tsmdp_ppl._learners.known_rewards import KnownRewards
 from tsmdp_ppl._learners.policy_ucb import PolicyUCB
 from tsmdp_ppl._learners.psrl import PSRL
+from tsmdp_ppl._learners.thompson import TSMDP
 from tsmdp_ppl._learners.ucrl2 import UCRL2
 from tsmdp_ppl._learners.ucrl3 import UCRL3
-from tsmdp_ppl._model.criteria import adjusted
 from tsmdp_ppl._model.finite import require_enumerable
 from tsmdp_ppl._model.mdp import MDP, layout_of
+from tsmdp_ppl._model.paid_rewards import fixed_rewards
 from tsmdp_ppl._parametric import ParametricMDP, family_of
 from tsmdp_ppl._run.scenario import Truth
 from tsmdp_ppl._util.checks import whole_number

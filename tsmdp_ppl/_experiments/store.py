@@ -14,12 +14,12 @@ import filelock
 import pandas as pd
 import xarray as xr
 
-from tsmdp_ppl._analysis.tables import read_runs, tidy
 from tsmdp_ppl._experiments.design import Cell
 from tsmdp_ppl._io import sealed
 from tsmdp_ppl._learners.identity import changed_option, code_record, options_record
 from tsmdp_ppl._model.identity import difference, fingerprint
 from tsmdp_ppl._parametric import family_of
+from tsmdp_ppl._results.tables import read_runs, tidy
 from tsmdp_ppl._util.errors import TSMDPError, warn
 from tsmdp_ppl._util.files import as_path, replacing
 from tsmdp_ppl._util.users_code import is_library

@@ -10,7 +10,7 @@ import pandas as pd
 
 from tsmdp_ppl._experiments import runners, store
 from tsmdp_ppl._experiments.design import Cell, expand
-from tsmdp_ppl._util import flow
+from tsmdp_ppl._jax import flow
 from tsmdp_ppl._util.checks import whole_number
 from tsmdp_ppl._util.errors import warn
 from tsmdp_ppl._util.files import as_path

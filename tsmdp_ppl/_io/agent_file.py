@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._io import observed
-from tsmdp_ppl._io.agent_schema import from_version_1, named
+from tsmdp_ppl._io.agent_schema import UPGRADES, named
 from tsmdp_ppl._learners.base import Learner
 from tsmdp_ppl._learners.identity import as_stored, changed_option, options_record
-from tsmdp_ppl._learners.state import AgentState, start
-from tsmdp_ppl._model.data import History
+from tsmdp_ppl._learners.state import AgentState, first_agent
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.identity import difference, fingerprint, has_same_slots
 from tsmdp_ppl._parametric import family_of
@@ -20,7 +20,7 @@ from tsmdp_ppl._util.errors import TSMDPError, warn
 from tsmdp_ppl._util.files import as_path, replacing, require_format
 from tsmdp_ppl._util.version import VERSION
 
-AGENT_FORMAT = 2
+AGENT_FORMAT = 3
 
 
 def write(path: str | os.PathLike[str], learner: Learner, agent: AgentState, reached: int | None) -> None:
@@ -56,10 +56,10 @@ def read(path: str | os.PathLike[str], learner: Learner) -> tuple[Learner, Agent
         plain = not any(isinstance(value, dict | list) for value in (then, now))
         how = f"is {then!r}, not {now!r}" if plain else "differs"
         raise TSMDPError(f"{path} was saved with another learner: its {option} {how}")
-    blank = start(learner, 0)
+    blank = first_agent(learner, 0)
     expected = named(blank)
-    if header["tsmdp_agent_format"] == 1:
-        arrays = from_version_1(arrays, blank)
+    for upgrade in UPGRADES[header["tsmdp_agent_format"] - 1 :]:
+        arrays = upgrade(arrays, blank)
     for name, leaf in expected.items():
         if name not in arrays or (arrays[name].shape, arrays[name].dtype) != (leaf.shape, leaf.dtype):
             raise TSMDPError(f"{path} is damaged: {name} is missing, or is not what this learner keeps")

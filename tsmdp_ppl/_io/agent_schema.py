@@ -10,18 +10,18 @@ import jax
 import numpy as np
 from jax.tree_util import all_leaves
 
+from tsmdp_ppl._evidence.history import History, Step
 from tsmdp_ppl._learners import optimism, policy_ucb, psrl
+from tsmdp_ppl._learners.clock import Clock
 from tsmdp_ppl._learners.drawing import Drawn
-from tsmdp_ppl._learners.state import AgentState, Clock
-from tsmdp_ppl._model.data import History, Step
+from tsmdp_ppl._learners.state import AgentState
 from tsmdp_ppl._model.program import Point
-from tsmdp_ppl._planning.members import Plan
+from tsmdp_ppl._planning.graph import Plan
+from tsmdp_ppl._sampling.base import Health, Info, Report, SamplerState
 from tsmdp_ppl._sampling.forgetting import Faded
 from tsmdp_ppl._sampling.mixture import Mixture
 from tsmdp_ppl._sampling.modes import Mode
-from tsmdp_ppl._sampling.moves import Report
-from tsmdp_ppl._sampling.nuts import Chain, Health
-from tsmdp_ppl._sampling.sampler import SamplerState
+from tsmdp_ppl._sampling.nuts import Chain
 
 
 def _names(alike: str, **other: str) -> dict[str, str]:
@@ -30,24 +30,25 @@ def _names(alike: str, **other: str) -> dict[str, str]:
 
 
 _SCHEMA: dict[type, dict[str, str]] = {
-    AgentState: _names("memory policy history visits_before clock key unverified_plans delayed"),
+    AgentState: _names("memory policy history visits_before clock key"),
     History: _names("counts visits rewards times"),
     Step: _names("state action slot next_state reward duration"),
     Clock: _names("time epochs length previous_length longest_length cut ended stage episodes"),
-    Drawn: _names("faded", sampler="", plan=""),
+    Drawn: _names("faded", sampler=""),
     Faded: _names("history row_times time read_at"),
-    SamplerState: _names("fault", kept="posterior", last="theta"),
+    SamplerState: _names("", kept="posterior", last="theta", info=""),
+    Info: _names("fault", health="posterior.health", report="posterior.last"),
     Plan: _names("policy gain verified"),
     Point: _names("free discrete"),
-    Chain: _names("point step_size expected visited last health", mixture="atlas"),
-    Mixture: _names("size counts centre_potentials leverage searched_at remembered", modes="patches"),
+    Chain: _names("point step_size expected visited", mixture="atlas"),
+    Mixture: _names("size evidence centre_potentials leverage searched_at remembered", modes="patches"),
     Mode: _names("centre discrete scale unscale log_volume energy"),
-    Report: _names("acceptance diverged leapfrogs energy potential", mode="patch"),
+    Report: _names("acceptance diverged leapfrogs energy potential step_size", mode="patch"),
     Health: _names(
         "transitions acceptance leapfrogs divergences deepest_trees retunings repairs stuck_draws disagreements"
     ),
-    psrl.State: _names("rewards", plan=""),
-    optimism.State: _names("values rewards", plan=""),
+    psrl.State: _names("rewards"),
+    optimism.State: _names("values rewards"),
     policy_ucb.State: _names("arm pulls steps earned pulled rewards"),
 }
 
@@ -57,7 +58,7 @@ def named(agent: AgentState) -> dict[str, np.ndarray]:
     return {name: np.asarray(node) for name, node in _walk(agent) if all_leaves([node])}
 
 
-def from_version_1(arrays: dict[str, np.ndarray], blank: AgentState) -> dict[str, np.ndarray]:
+def _from_version_1(arrays: dict[str, np.ndarray], blank: AgentState) -> dict[str, np.ndarray]:
     """Version 1 counted unverified plans in each learner's state, and its log weights had no checksum."""
     fresh = named(blank)
     counters = [
@@ -71,6 +72,26 @@ def from_version_1(arrays: dict[str, np.ndarray], blank: AgentState) -> dict[str
             # From a blank start, the weights are worked out again at the next draw.
             arrays[f"{name}.posterior"] = node.kept
     return arrays
+
+
+def _from_version_2(arrays: dict[str, np.ndarray], blank: AgentState) -> dict[str, np.ndarray]:
+    """Version 2 packed a mixture's evidence in one array, and did not report the step size of a transition."""
+    arrays = dict(arrays)
+    if arrays.get("unverified_plans", 0) > 0:
+        # The policy was not verified, so a new epoch replaces it.
+        arrays["clock.ended"] = np.array(True)
+    for name, node in _walk(blank):
+        if isinstance(node, Report):
+            arrays.setdefault(f"{name}.step_size", np.asarray(node.step_size))
+        if isinstance(node, Mixture) and f"{name}.counts" in arrays:
+            counts, statistics = np.split(arrays[f"{name}.counts"], node.evidence.counts.shape[-1:], axis=-1)
+            parts = {"counts": counts, "visits": counts.sum(axis=-1), "rewards": statistics}
+            parts["times"] = statistics[..., 1:2].sum(axis=-1)
+            arrays |= {f"{name}.evidence.{field}": table for field, table in parts.items()}
+    return arrays
+
+
+UPGRADES = (_from_version_1, _from_version_2)  # each leads from one version to the next
 
 
 def _walk(node: Any, name: str = "") -> Iterator[tuple[str, Any]]:

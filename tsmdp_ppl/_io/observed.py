@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from tsmdp_ppl._model.data import History
+from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._layout.layout import Layout
+from tsmdp_ppl._layout.variables import Variables
 from tsmdp_ppl._model.family import Family
-from tsmdp_ppl._model.layout import Layout
 from tsmdp_ppl._model.support import possible_slots, why_impossible
-from tsmdp_ppl._model.variables import Variables
 from tsmdp_ppl._util.errors import TSMDPError
 
 # A name, the values of some variables as text, or the index itself where a model has neither.

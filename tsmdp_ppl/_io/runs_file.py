@@ -8,13 +8,13 @@ import jax
 import numpy as np
 import xarray as xr
 
+from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._io.truths import changing_id
+from tsmdp_ppl._layout.criteria import measure
+from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._learners.base import Learner, settings_of
 from tsmdp_ppl._learners.identity import options_text
-from tsmdp_ppl._model.criteria import measure
-from tsmdp_ppl._model.data import History
 from tsmdp_ppl._model.identity import description
-from tsmdp_ppl._model.layout import Layout
 from tsmdp_ppl._model.mdp import MDP, layout_of
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._util.text import variable_names

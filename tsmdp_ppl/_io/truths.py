@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from scipy.sparse import csr_array
 
-from tsmdp_ppl._model.criteria import criterion_record
+from tsmdp_ppl._layout.criteria import criterion_record
 from tsmdp_ppl._model.mdp import MDP, layout_of
 
 

@@ -1,23 +1,24 @@
 """Certainty equivalence: act as if the best estimate were the truth."""
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from tsmdp_ppl._learners.drawing import DrawingLearner, Drawn
-from tsmdp_ppl._model.data import History
-from tsmdp_ppl._model.family import Family
+from tsmdp_ppl._evidence import terms
+from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._jax.flow import when
+from tsmdp_ppl._jax.keys import splitmix_key
+from tsmdp_ppl._jax.trees import pytree
+from tsmdp_ppl._learners.drawing import DrawingLearner, PosteriorDrawer
 from tsmdp_ppl._model.program import Point
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._sampling import mixture as mixtures
-from tsmdp_ppl._sampling.draws import hashed, light
+from tsmdp_ppl._sampling.base import Info, SamplerState
+from tsmdp_ppl._sampling.enumeration import enumeration
 from tsmdp_ppl._sampling.modes import fit_mode
-from tsmdp_ppl._sampling.sampler import SamplerState, picked, reached
-from tsmdp_ppl._sampling.target import Target
-from tsmdp_ppl._sampling.weights import weights_for
-from tsmdp_ppl._util.flow import when
+from tsmdp_ppl._sampling.target import PointSampler, Target
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,43 +29,38 @@ class CertaintyEquivalence(DrawingLearner):
     centre of a Gaussian fit to the posterior's heaviest mode. Its epochs end as `TSMDP`'s do.
     """
 
-    def start(self) -> Drawn:
-        state = super().start()
-        # It keeps a chain's mixture of modes, and runs no chain.
-        kept = state.sampler.kept if self.mdp.is_finite else state.sampler.kept.mixture
-        return state._replace(sampler=state.sampler._replace(kept=kept))
-
-    def begin_epoch(self, state: Drawn, history: History, key: Array) -> tuple[Drawn, Array]:
-        estimate = _likeliest if self.mdp.is_finite else _centre
-        sampler, values = estimate(family_of(self.mdp), state.sampler, history, key)
-        plan = self.mdp.plan(values, guess=state.plan.policy)
-        return Drawn(sampler, plan), plan.policy
+    @property
+    def _drawer(self) -> PosteriorDrawer:
+        family = family_of(self.mdp)
+        sampler = (
+            dataclasses.replace(enumeration(family), likeliest=True) if family.is_finite else _Centre(family)
+        )
+        return PosteriorDrawer(sampler, None)
 
 
-def _likeliest(family: Family, state: SamplerState, history: History, key: Array) -> Any:
-    kept, log_weights = weights_for(family).current(state.kept, history)
-    return picked(
-        family,
-        state,
-        kept,
-        jnp.where(log_weights >= log_weights.max() - 1e-9, log_weights.max(), -jnp.inf),
-        key,
-    )
+@pytree
+class _Centre(PointSampler):
+    """It keeps a mixture of modes, as a chain does, and takes the centre of the heaviest."""
 
+    def start(self) -> SamplerState:
+        mixture = mixtures.empty_mixture(Target(self.family))
+        return SamplerState(
+            mixture, Point(mixture.modes.centre[0], mixture.modes.discrete[0]), Info(np.array(0))
+        )
 
-def _centre(family: Family, state: SamplerState, history: History, key: Array) -> Any:
-    target = Target(family)
-    target = target.given(counts := target.data(history))
+    def draw(
+        self, kept: mixtures.Mixture, evidence: History, key: Array
+    ) -> tuple[mixtures.Mixture, Point, Info]:
+        target = Target(self.family).given(evidence := terms.as_weights(evidence))
 
-    def refit(mixture: mixtures.Mixture) -> mixtures.Mixture:
-        start = Point(mixture.modes.centre[0], mixture.modes.discrete[0])
-        return mixtures.refit(target, mixture, start, counts, light(hashed(key)))[0]
+        def refit(mixture: mixtures.Mixture) -> mixtures.Mixture:
+            start = Point(mixture.modes.centre[0], mixture.modes.discrete[0])
+            return mixtures.refit(target, mixture, start, evidence, splitmix_key(key))[0]
 
-    shares = mixtures.shares(target, state.kept, counts)
-    # The fit below follows a mode that has moved a little.
-    mixture = mixtures.searching_anew(state.kept, mixtures.surprise(target, state.kept, counts, shares))
-    stale = mixtures.is_stale(target, mixture, counts)
-    mixture = when(stale, refit, mixture)
-    heaviest = mixtures.mode_at(mixture, jnp.where(stale, 0, shares.argmax()))
-    mode, _ = fit_mode(target, heaviest, counts)
-    return reached(family, state, mixture, Point(mode.centre, mode.discrete), jnp.isfinite(mode.energy))
+        # The fit below follows a mode that has moved a little.
+        shares, surprise = mixtures.review(target, kept, evidence)
+        mixture = mixtures.searching_anew(kept, surprise)
+        mixture = when(stale := mixtures.is_stale(mixture, evidence), refit, mixture)
+        mode, _ = fit_mode(target, mixtures.mode_at(mixture, jnp.where(stale, 0, shares.argmax())), evidence)
+        centre = Point(mode.centre, mode.discrete)
+        return mixture, centre, Info(self._fault(centre, jnp.isfinite(mode.energy)))

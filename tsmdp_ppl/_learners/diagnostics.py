@@ -1,28 +1,20 @@
-"""What a learner's state says of its draws and plans.
+"""The faults that stop a run, and the numbers that describe its health."""
 
-Samplers' states and plans are found by their types, so a user's learner is watched as closely as ours are.
-"""
-
-from collections.abc import Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from tsmdp_ppl._learners.base import Learner
-from tsmdp_ppl._learners.drawing import Drawn
+from tsmdp_ppl._jax.trees import is_traced
+from tsmdp_ppl._layout.layout import Layout
+from tsmdp_ppl._learners.base import Learner, current_draw, strategy_of
 from tsmdp_ppl._learners.optimism import Optimist
 from tsmdp_ppl._learners.policies import is_playable
-from tsmdp_ppl._learners.state import AgentState
 from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._parametric import family_of
+from tsmdp_ppl._planning.graph import Plan
 from tsmdp_ppl._sampling import health
-from tsmdp_ppl._sampling.nuts import Chain
-from tsmdp_ppl._sampling.sampler import SamplerState, last_values
 from tsmdp_ppl._util.errors import Fault, TSMDPError
-from tsmdp_ppl._util.flow import nodes
 
 # The code of a fault whose cause and remedy depend on the learner. The other codes are those of `Fault`.
 _UNVERIFIED = -1
@@ -40,47 +32,31 @@ _UNCONVERGED = (
 )
 
 
-def fault_code(learner: Learner, agent: AgentState) -> Array:
-    """The fault of an epoch that has just begun, or 0 if it may be played."""
-    fault = ~is_playable(agent.policy, learner.mdp.allowed) * Fault.BAD_POLICY.value
-    fault = jnp.where(agent.unverified_plans > 0, _UNVERIFIED, fault)
-    for state in nodes(agent.memory, SamplerState):
-        fault = jnp.where(state.fault.max() > 0, state.fault.max(), fault)
-    return fault
+def fault_code(layout: Layout, plan: Plan, of_draw: Any) -> Any:
+    """Return the fault of an epoch with this plan and this fault of its draw, or 0 if it may be played."""
+    xp: Any = jnp if is_traced(plan) else np
+    fault = ~is_playable(plan.policy, layout.allowed) * Fault.BAD_POLICY.value
+    fault = fault if plan.verified is None else xp.where(plan.verified, fault, _UNVERIFIED)
+    return xp.where(of_draw > 0, of_draw, fault)
 
 
-def fault_error(learner: Learner, agent: AgentState, code: Any, where: str = "") -> TSMDPError:
-    agent = jax.tree.map(np.asarray, agent)
+def fault_error(learner: Learner, state: Any, code: Any, where: str) -> TSMDPError:
     if code != _UNVERIFIED:
         message = Fault(int(code)).message
     elif isinstance(learner, Optimist):
         message = _UNCONVERGED
     else:
         message = _ENDLESS if family_of(learner.mdp).layout.open_ended else _TOO_SLOW
-    values = describe(current_draw(learner, agent)) if int(code) in (Fault.BAD_DRAW, _UNVERIFIED) else ""
-    return TSMDPError(f"{where}epoch {agent.clock.epochs}: {message}" + f" (drawn: {values})" * bool(values))
+    values = describe(current_draw(learner, state)) if int(code) in (Fault.BAD_DRAW, _UNVERIFIED) else ""
+    return TSMDPError(f"{where}: {message}" + f" (drawn: {values})" * bool(values))
 
 
 def is_unverified(code: Any) -> bool:
-    """Whether a fault lies in the epoch's plan, so that the observations are not to blame."""
+    """Tell whether a fault lies in the epoch's plan, so that the observations are not to blame."""
     return int(code) == _UNVERIFIED
 
 
-def current_draw(learner: Learner, agent: AgentState) -> dict[str, np.ndarray]:
-    """This epoch's parameters by site. Another learner's last draw need not be the one that it plays."""
-    return (
-        last_values(family_of(learner.mdp), agent.memory.sampler) if isinstance(agent.memory, Drawn) else {}
-    )
-
-
-def health_of(agent: AgentState) -> dict[str, Any]:
-    """One run's diagnostics, as plain numbers."""
-    chains, unverified = nodes(agent.memory, Chain), int(agent.unverified_plans)
-    return (health.summary(*chains) if chains else {}) | (
-        {"unverified_plans": unverified} if unverified >= 0 else {}
-    )
-
-
-def health_concerns(numbers: Mapping[str, Any], epochs: int) -> list[str]:
-    """What in `health_of` deserves a warning."""
-    return health.concerns(numbers, epochs) if "nuts_transitions" in numbers else []
+def health_of(learner: Learner, state: Any) -> dict[str, Any]:
+    """Return one run's diagnostics as plain numbers. A plan that is not verified would have stopped it."""
+    shows_plans = (strategy := strategy_of(learner)).first_plan.verified is not None
+    return health.summary(strategy.samplers(state)) | ({"unverified_plans": 0} if shows_plans else {})

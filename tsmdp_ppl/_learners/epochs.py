@@ -32,7 +32,7 @@ class EpochRule(abc.ABC):
 
     @abc.abstractmethod
     def ends(self, epoch: Epoch) -> Array:
-        """Whether the epoch ends after this step.
+        """Tell whether the epoch ends after this step.
 
         `simulate` traces it and `Agent` calls it on ints, so use arithmetic, comparisons, `&` and `|`.
         """
@@ -134,6 +134,11 @@ class Fixed(EpochRule):
 NAMED_RULES = {
     repr(rule): rule for rule in (Balanced(), Guarded(), Return(), Tsde(), Visits(), Doubling(), Episode())
 }
+
+
+def lengthens(rule: EpochRule) -> bool:
+    """Tell whether the rule's epochs are known to grow with time, so that a run has few of them."""
+    return isinstance(rule, Balanced | Tsde | Visits | Doubling)
 
 
 def as_rule(epochs: str | int | EpochRule) -> EpochRule:

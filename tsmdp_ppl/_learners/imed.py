@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._jax.flow import when
 from tsmdp_ppl._learners.epochs import EpochRule
 from tsmdp_ppl._learners.known_rewards import KnownRewards, holding_posterior
 from tsmdp_ppl._learners.optimism import State
-from tsmdp_ppl._learners.psrl import row_graph
-from tsmdp_ppl._model.data import History
+from tsmdp_ppl._learners.psrl import row_planner
+from tsmdp_ppl._learners.strategy import Strategy
 from tsmdp_ppl._parametric import family_of
-from tsmdp_ppl._planning.graph import PlanningGraph, uniformised
-from tsmdp_ppl._planning.members import no_plan
-from tsmdp_ppl._planning.planner import plan
-from tsmdp_ppl._util.flow import when
+from tsmdp_ppl._planning.criteria import Planner
+from tsmdp_ppl._planning.graph import Plan, Tables, uniformised
 
 _BACKUPS, _NEWTON_STEPS = 10, 30
 
@@ -38,10 +38,10 @@ class IMEDRL(KnownRewards):
         super().__post_init__()
 
     def start(self) -> State:
-        return State._make([np.zeros(self.mdp.num_states), no_plan(family_of(self.mdp)), None])
+        return State(np.zeros(self.mdp.num_states))
 
-    def begin_epoch(self, state: State, history: History, key: Array) -> tuple[State, Array]:
-        graph, allowed, visits = row_graph(family_of(self.mdp)), self.mdp.allowed, history.visits
+    def begin_epoch(self, state: State, history: History, key: Array) -> tuple[State, Plan]:
+        planner, allowed, visits = row_planner(family_of(self.mdp)), self.mdp.allowed, history.visits
         possible = self._successors(history)
         weights = history.counts + possible / jnp.maximum(possible.sum(axis=-1, keepdims=True), 1)
         probs, (rewards, reward_range) = weights / (visits + 1)[..., None], self._rewards(state)
@@ -53,21 +53,24 @@ class IMEDRL(KnownRewards):
         # The bias is that of the skeleton, which has the actions that were tried often enough to trust.
         skeleton = allowed & (visits >= jnp.log(jnp.maximum(visits.max(axis=1, keepdims=True), 1)) ** 2)
         tolerance = reward_range / (10 * jnp.sqrt(visits.sum() + 1.0))
-        state = _with_bias(state, dataclasses.replace(graph, allowed=skeleton), probs, rewards, tolerance)
+        bias, verified = _bias(state.values, planner.among(skeleton), probs, rewards, tolerance)
 
-        ahead = state.values[graph.next_states] - state.values[:, None, None]
+        ahead = bias[planner.graph.next_states] - bias[:, None, None]
         potentials = jnp.where(allowed, rewards + jnp.sum(probs * ahead, axis=-1), -jnp.inf)
         behind = potentials.max(axis=1, keepdims=True) - potentials
         index = visits * divergence_to_gain(probs, ahead, possible, behind) + jnp.log(visits)
         policy = jnp.where(allowed, jnp.where(visits > 0, index, -jnp.inf), jnp.inf).argmin(axis=1)
-        return state, policy
+        return state._replace(values=bias), Plan(policy, jnp.array(np.nan), verified)
 
-    def _numbers_to_plan(self) -> int:
-        return row_graph(family_of(self.mdp)).numbers_held
+    def _strategy(self) -> Strategy:
+        return super()._strategy()._replace(numbers_held=row_planner(family_of(self.mdp)).numbers_held)
 
 
-def _with_bias(state: State, graph: PlanningGraph, probs: Array, rewards: Array, tolerance: Array) -> State:
-    """One more count seldom moves the bias far. If a few backups do not catch up with it, the planner does."""
+def _bias(
+    last: Array, planner: Planner, probs: Array, rewards: Array, tolerance: Array
+) -> tuple[Array, Array]:
+    """Return the bias, and whether it is verified. If a few backups from the `last` miss it, the planner runs."""
+    graph = planner.graph
 
     def worth(values: Array) -> Array:
         ahead = jnp.sum(probs * (values[graph.next_states] - values[:, None, None]), axis=-1)
@@ -78,21 +81,19 @@ def _with_bias(state: State, graph: PlanningGraph, probs: Array, rewards: Array,
         values += 0.9 * (change - change[0])
         return values, worth(values).max(axis=1), backups + 1
 
-    def planned(state: State) -> State:
-        found = plan(graph, probs, rewards, worth(state.values).argmax(axis=1))
-        made = state.plan._replace(policy=found.policy, verified=~found.unverified.any())
-        return state._replace(values=found.bias, plan=made)
+    def planned(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        found = planner.plan(Tables(probs, rewards), worth(carry[0]).argmax(axis=1))
+        return found.value_function, ~found.unverified.any()
 
-    first = state.values, worth(state.values).max(axis=1), jnp.array(0)
+    first = last, worth(last).max(axis=1), jnp.array(0)
     values, change, _ = lax.while_loop(
         lambda c: (jnp.ptp(c[1]) > tolerance) & (c[2] < _BACKUPS), backup, first
     )
-    state = state._replace(values=values, plan=state.plan._replace(verified=jnp.array(True)))
-    return when(~(jnp.ptp(change) <= tolerance), planned, state)
+    return when(~(jnp.ptp(change) <= tolerance), planned, (values, jnp.array(True)))
 
 
 def divergence_to_gain(probs: Array, values: Array, possible: Any, gain: Array) -> Array:
-    """[S, A]: the least KL(probs, q) over the laws q under which the mean of `values[S, A, K]` is `gain` higher.
+    """Return `[S, A]`: the least KL(probs, q) over the laws q that raise the mean of `values[S, A, K]` by `gain`.
 
     By duality (Honda and Takemura, 2010), it is the largest E log(1 - x y) over x in [0, 1], where y is each
     value's excess over the wanted mean, as a share of the best one's. That x is the first at which

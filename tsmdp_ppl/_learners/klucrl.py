@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._learners.optimism import Optimist, Plausible, bisect
-from tsmdp_ppl._model.data import History
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +34,7 @@ class KLUCRL(Optimist):
 
 
 def means_within(estimate: Array, radius: Array, values: Array, possible: Any) -> Array:
-    """[S, A]: the highest mean of `values[S, A, K]` under a law q with KL(estimate, q) <= radius.
+    """Return `[S, A]`: the highest mean of `values[S, A, K]` under a law q with KL(estimate, q) <= radius.
 
     With d the shortfall of each value from the best, the dual problem makes the mean's shortfall the largest
     x (exp(E log(1 + d / x) - radius) - 1) over x > 0. That is concave in x, and its slope has the sign of `excess`.

@@ -8,39 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._learners.base import Learner
-from tsmdp_ppl._model.batch import map_members
-from tsmdp_ppl._model.data import History
-from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.mdp import layout_of, require_average
-from tsmdp_ppl._model.probe import PRIOR_PROBES, tables
-from tsmdp_ppl._model.program import Member
+from tsmdp_ppl._model.paid_rewards import fixed_rewards
 from tsmdp_ppl._model.support import conceivable, possible
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._util.checks import float_array
 from tsmdp_ppl._util.errors import TSMDPError
-from tsmdp_ppl._util.memo import memoized
-
-
-def spanning_values(family: Family) -> tuple[dict[str, np.ndarray], int]:
-    """Values that stand for the whole family, and their number: its members, or draws from its prior."""
-    if family.is_finite:
-        return family.finite.values, len(family.finite.log_prior)
-    return family.prior_values, PRIOR_PROBES
-
-
-@memoized
-def fixed_rewards(family: Family) -> np.ndarray | None:
-    """[S, A], or None if the rewards depend on the parameters."""
-    if not family.varies(lambda member: member.rewards).any():
-        return family.example().rewards
-    rewards = np.asarray(map_members(family, _rewards, *spanning_values(family)))
-    rounding = 1e-12 * np.ptp(rewards) + 1e-15 * np.abs(rewards).max()
-    return rewards[0] if np.ptp(rewards, axis=0).max() <= rounding else None
-
-
-def _rewards(family: Family, member: Member) -> Array:
-    return tables(family.layout, member)[1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +48,9 @@ class KnownRewards(Learner):
             return None
         return fixed_rewards(family_of(self.mdp)) if self.rewards is None else np.array(self.rewards)
 
+    def _told(self, state: Any, rewards: np.ndarray) -> Any:
+        return state._replace(rewards=np.where(self.mdp.allowed, rewards, 0)) if needs_truth(self) else state
+
     def _require_plain_average(self) -> None:
         family_of(self.mdp, "a learner")
         require_average(name := type(self).__name__, self.mdp)
@@ -80,7 +58,7 @@ class KnownRewards(Learner):
             raise TSMDPError(f"{name} cannot keep to a restricted policy class; use PolicyUCB or PSRL")
 
     def _rewards(self, state: Any) -> tuple[Array, Array]:
-        """[S, A], and their range."""
+        """Return the rewards `[S, A]`, and their range."""
         table = jnp.asarray(state.rewards if needs_truth(self) else self._known_rewards)
         span = table.max(where=self.mdp.allowed, initial=-np.inf) - table.min(
             where=self.mdp.allowed, initial=np.inf
@@ -88,7 +66,7 @@ class KnownRewards(Learner):
         return table, jnp.where(span > 0, span, 1.0)
 
     def _successors(self, history: History) -> Any:
-        """[S, A, K]: those that the model was seen to allow, and any rarer ones that have occurred."""
+        """Return `[S, A, K]`: those that the model was seen to allow, and any rarer ones that have occurred."""
         known = possible(family := family_of(self.mdp))
         return known if (known == conceivable(family)).all() else known | (history.counts > 0)
 
@@ -103,15 +81,8 @@ def needs_truth(learner: Learner) -> bool:
     )
 
 
-def informed(learner: Learner, state: Any, rewards: np.ndarray) -> Any:
-    """The learner's first state, in a simulation whose truth has these rewards."""
-    return (
-        state._replace(rewards=np.where(learner.mdp.allowed, rewards, 0)) if needs_truth(learner) else state
-    )
-
-
 def holding_posterior(history: History) -> tuple[Array, Array]:
-    """[S, A]: the shape and rate of a Gamma law for each row's rate of jumps, in continuous time.
+    """Return `[S, A]`: the shape and rate of a Gamma law for each row's rate of jumps, in continuous time.
 
     The prior is one jump after the mean wait over all rows, so that the unit of time does not matter.
     """

@@ -9,19 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._learners.epochs import EpochRule
 from tsmdp_ppl._learners.known_rewards import KnownRewards, holding_posterior
-from tsmdp_ppl._model.data import History
-from tsmdp_ppl._parametric import family_of
-from tsmdp_ppl._planning.members import Plan, no_plan
+from tsmdp_ppl._planning.graph import Plan
 from tsmdp_ppl._util.checks import chance, finite_number
 
 _FREE_BACKUPS, _MAX_BACKUPS = 100, 100_000
 
 
 class State(NamedTuple):
-    values: Array  # [S] where the next extended value iteration starts
-    plan: Plan  # it has no gain
+    values: Any  # [S] where the next extended value iteration starts
     rewards: Array | None = None
 
 
@@ -52,9 +50,9 @@ class Optimist(KnownRewards):
         """`estimate[S, A, K]` is each row's share of the counts, and zero where it has none."""
 
     def start(self) -> State:
-        return State._make([np.zeros(self.mdp.num_states), no_plan(family_of(self.mdp)), None])
+        return State(np.zeros(self.mdp.num_states))
 
-    def begin_epoch(self, state: State, history: History, key: Array) -> tuple[State, Array]:
+    def begin_epoch(self, state: State, history: History, key: Array) -> tuple[State, Plan]:
         mdp, time = self.mdp, history.visits.sum() + 1
         plausible = self._plausible(history, history.counts / jnp.maximum(history.visits, 1)[..., None], time)
         movable = jnp.where(history.visits > 0, plausible.movable, 1.0)
@@ -83,12 +81,11 @@ class Optimist(KnownRewards):
         # Wide radii make many actions tie. The least tried one wins, so that the order of the actions is no help.
         tied = action_values >= action_values.max(axis=1, keepdims=True) - 1e-9 * reward_range
         policy = jnp.where(tied, history.visits, time).argmin(axis=1)
-        plan = state.plan._replace(policy=policy, verified=span < tolerance)
-        return state._replace(values=values, plan=plan), policy
+        return state._replace(values=values), Plan(policy, jnp.array(np.nan), span < tolerance)
 
 
 def _after_a_tick(history: History, allowed: np.ndarray, movable: Array, here: Array, ahead: Array) -> Array:
-    """The best value after one tick of the uniformised chain: the jump comes early if it leads somewhere better."""
+    """Return the best value after a tick of the uniformised chain, whose jump comes early if that is better."""
     jumps, waited = holding_posterior(history)
     rates, factor = jnp.where(allowed, jumps / waited, 0.0), 1 + 2 * jnp.minimum(movable, 1)
     chosen = jnp.where(ahead > here, rates * factor, rates / factor)
@@ -96,7 +93,7 @@ def _after_a_tick(history: History, allowed: np.ndarray, movable: Array, here: A
 
 
 def bisect(holds: Callable[[Array], Array], low: Array, high: Array, steps: int) -> Array:
-    """Entry by entry, the upper end of a bracket around where a condition that `holds` at `low` stops holding."""
+    """Return, entry by entry, a point just beyond where a condition that `holds` at `low` stops holding."""
 
     def halve(step: Array, low: Array) -> Array:
         middle = low + width * 0.5 ** (step + 1)

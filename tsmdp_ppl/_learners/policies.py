@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tsmdp_ppl._model.layout import Layout
-from tsmdp_ppl._sampling.draws import locate, numbered_key, uniform
+from tsmdp_ppl._jax.keys import numbered_key, uniform
+from tsmdp_ppl._layout.layout import Layout
+from tsmdp_ppl._sampling.variates import locate
 from tsmdp_ppl._util.errors import TSMDPError
 
 
@@ -16,7 +17,7 @@ def is_stochastic(policy: Any) -> bool:
 
 
 def conformed(layout: Layout, policy: Any) -> Array:
-    """What a learner returned, with an axis for any stages."""
+    """Return what a learner returned, with an axis for any stages."""
     (states, actions, _), shape = layout.shape, layout.policy_shape
     try:
         table = jnp.asarray(policy)
@@ -33,7 +34,7 @@ def conformed(layout: Layout, policy: Any) -> Array:
 
 
 def chances_of(policy: Any, actions: int) -> Any:
-    """[..., S, A], of either form."""
+    """Return `[..., S, A]`: the chance of each action, under a policy of either form."""
     return policy if is_stochastic(policy) else policy[..., None] == np.arange(actions)
 
 
@@ -41,13 +42,10 @@ def is_playable(policy: Array, allowed: np.ndarray) -> Array:
     chances = chances_of(policy, allowed.shape[1])
     if not is_stochastic(policy):
         return (chances & allowed).any(axis=-1).all()
-    return (
-        jnp.where(allowed, chances >= 0, chances == 0).all()
-        & (jnp.abs(chances.sum(axis=-1) - 1) < 1e-6).all()
-    )
+    return ((chances == 0) | (allowed & (chances > 0))).all() & (abs(chances.sum(axis=-1) - 1) < 1e-6).all()
 
 
 def drawn_action(chances: Array, words: Array, time: Array) -> Array:
-    """One of `chances[A]`. The number that picks it depends only on the learner's stream and the time."""
+    """Return one of `chances[A]`. The number that picks it depends only on the learner's stream and the time."""
     # Epochs use the stream's numbers from 0 up, and steps use those from -1 down.
     return locate(uniform(numbered_key(words, ~time)), chances)[0]

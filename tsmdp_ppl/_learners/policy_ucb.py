@@ -8,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tsmdp_ppl._learners.known_rewards import KnownRewards, spanning_values
-from tsmdp_ppl._model.data import History, Step
+from tsmdp_ppl._evidence.history import History, Step
+from tsmdp_ppl._jax.memo import memoized
+from tsmdp_ppl._learners.known_rewards import KnownRewards
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.mdp import require_average
+from tsmdp_ppl._model.paid_rewards import spanning_values
 from tsmdp_ppl._parametric import family_of
-from tsmdp_ppl._planning.members import plan_all
+from tsmdp_ppl._planning.many import Members
 from tsmdp_ppl._util.checks import finite_number
-from tsmdp_ppl._util.memo import memoized
 
 
 class State(NamedTuple):
@@ -78,5 +79,5 @@ class PolicyUCB(KnownRewards):
 def _arms(family: Family) -> np.ndarray:
     given = family.layout.policies
     return np.unique(
-        np.asarray(plan_all(family, *spanning_values(family)).policy) if given is None else given, axis=0
+        Members(family, *spanning_values(family)).plans().policy if given is None else given, axis=0
     )

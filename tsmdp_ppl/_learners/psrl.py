@@ -7,22 +7,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._jax.memo import memoized
 from tsmdp_ppl._learners.epochs import EpochRule
 from tsmdp_ppl._learners.known_rewards import KnownRewards, holding_posterior
-from tsmdp_ppl._model.data import History
+from tsmdp_ppl._learners.strategy import Draw, Methods, Strategy
 from tsmdp_ppl._model.family import Family
+from tsmdp_ppl._model.mdp import layout_of
 from tsmdp_ppl._model.support import conceivable, possible
 from tsmdp_ppl._parametric import family_of
-from tsmdp_ppl._planning.graph import PlanningGraph, make_graph, uniformised
-from tsmdp_ppl._planning.members import Plan, no_plan
-from tsmdp_ppl._planning.planner import plan
-from tsmdp_ppl._sampling.draws import log_gammas
+from tsmdp_ppl._planning.criteria import Planner
+from tsmdp_ppl._planning.graph import Plan, Tables, no_plan, uniformised
+from tsmdp_ppl._planning.planner import planner_for, starting_afresh
+from tsmdp_ppl._sampling.base import Info
+from tsmdp_ppl._sampling.variates import log_gammas
 from tsmdp_ppl._util.checks import finite_number
-from tsmdp_ppl._util.memo import memoized
 
 
 class State(NamedTuple):
-    plan: Plan
     rewards: Array | None = None
 
 
@@ -50,27 +52,35 @@ class PSRL(KnownRewards):
         )
 
     def start(self) -> State:
-        return State(no_plan(family_of(self.mdp)))
+        return State()
 
-    def begin_epoch(self, state: State, history: History, key: Array) -> tuple[State, Array]:
-        family, shapes = family_of(self.mdp), self.concentration + history.counts
+    def begin_epoch(self, state: State, history: History, key: Array) -> tuple[State, Plan]:
+        planner, (state, tables, _) = (
+            starting_afresh(row_planner(family_of(self.mdp))),
+            self._draw(state, history, key),
+        )
+        return state, planner.replan(tables, no_plan(layout_of(self.mdp)))[0]
+
+    def _strategy(self) -> Strategy:
+        planner = row_planner(family := family_of(self.mdp))
+        # Rows that may lead anywhere mix fast, and change so much between draws that the last policy is no help.
+        planner = starting_afresh(planner) if possible(family).mean() > 0.5 else planner
+        return Strategy(
+            Methods(self._draw, self.observe, False), planner, no_plan(family.layout), planner.numbers_held
+        )
+
+    def _draw(self, state: State, history: History, key: Array) -> tuple[State, Tables, Draw]:
+        shapes = self.concentration + history.counts
         log_weights = log_gammas(key, shapes, any_under_one=self.concentration < 1)
         probs = jax.nn.softmax(log_weights, where=self._successors(history))
         if history.times is not None:
             jumps, waited = holding_posterior(history)
             rates = jnp.exp(log_gammas(jax.random.fold_in(key, 2**31), jumps, any_under_one=False)) / waited
             probs = uniformised(self.mdp.allowed, probs, rates)
-        # Rows that may lead anywhere mix fast, and change so much between draws that the last policy is no help.
-        guess = None if possible(family).mean() > 0.5 else state.plan.policy
-        found = plan(row_graph(family), probs, self._rewards(state)[0], guess)
-        made = Plan(found.policy, row_graph(family).from_start(found.gains), ~found.unverified.any())
-        return state._replace(plan=made), made.policy
-
-    def _numbers_to_plan(self) -> int:
-        return row_graph(family_of(self.mdp)).numbers_held
+        return state, Tables(probs, self._rewards(state)[0]), Draw({}, Info(jnp.array(0)))
 
 
 @memoized
-def row_graph(family: Family) -> PlanningGraph:
-    """For learners that estimate each row on its own."""
-    return make_graph(family.layout, conceivable(family))
+def row_planner(family: Family) -> Planner:
+    """Return the planner for learners that estimate each row on its own."""
+    return planner_for(family.layout, conceivable(family))

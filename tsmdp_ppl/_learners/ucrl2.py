@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._learners.optimism import Optimist, Plausible
-from tsmdp_ppl._model.data import History
 
 # Up to this many slots, comparing all pairs in a row is faster than sorting it.
 _FEW_SLOTS = 64
@@ -36,7 +36,7 @@ class UCRL2(Optimist):
 
 
 def optimistic_means(estimate: Array, movable: Array, values: Array, possible: Any) -> Array:
-    """[S, A]: the highest mean of `values[S, A, K]`, when up to `movable[S, A]` of each row's mass may move."""
+    """Return `[S, A]`: the highest mean of `values[S, A, K]`, when up to `movable[S, A]` of a row's mass may move."""
     values = jnp.where(possible, values, values.min())
     # Mass goes to the best successor, and is taken from the worst ones.
     kept = estimate - jnp.clip(movable[..., None] - _mass_below(estimate, values), 0.0, estimate)
@@ -45,7 +45,7 @@ def optimistic_means(estimate: Array, movable: Array, values: Array, possible: A
 
 
 def _mass_below(estimate: Array, values: Array) -> Array:
-    """[S, A, K]: the mass of the slots that come earlier, when a row is ordered by value and then by slot."""
+    """Return `[S, A, K]`: the mass of the slots that come earlier, when a row is ordered by value and then by slot."""
     slots = values.shape[-1]
     if slots <= _FEW_SLOTS:
         own, other = values[..., None, :], values[..., :, None]

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._learners.optimism import Optimist, Plausible, bisect
-from tsmdp_ppl._model.data import History
 
 _PEELING = 1.12  # the paper's eta
 _NEGLIGIBLE = 10  # its gamma
@@ -40,7 +40,7 @@ class UCRL3(Optimist):
 
 
 def intervals(estimate: Array, visits: Array, delta: float, scale: float) -> tuple[Array, Array]:
-    """The chances that a Bernstein bound and a sub-Gaussian one both allow. Each holds at all times at once."""
+    """Return the chances that a Bernstein bound and a sub-Gaussian one both allow. Each holds at all times at once."""
     grown = jnp.log(_PEELING * visits)
     level = _PEELING * jnp.log(grown * (grown + np.log(_PEELING)) / (np.log(_PEELING) ** 2 * delta)) / visits
     width = 2 * (1 + 1 / visits) * jnp.log(2 * jnp.sqrt(visits + 1) / delta) / visits
@@ -61,7 +61,7 @@ def intervals(estimate: Array, visits: Array, delta: float, scale: float) -> tup
 def near_best_means(
     values: Array, seen: Array, low: Array, high: Array, slack: Array, possible: Any, least: Any = 0
 ) -> tuple[Array, Array]:
-    """[S, A]: the highest mean of `values[S, A, K]` with chances between `low` and `high`, on a chosen support.
+    """Return `[S, A]`: the highest mean of `values[S, A, K]` with chances from `low` to `high`, on a chosen support.
 
     The support has the slots that were `seen`, and the best of the others, until those left out could add no more
     than `slack`, nor more than the support's own. Mass that it cannot hold goes to the worst successor. It takes in at
@@ -78,7 +78,7 @@ def near_best_means(
     rank = jnp.where(seen, 0, lax.associative_scan(jnp.add, 1 * ~seen))  # among the others, from 1
 
     def poured(mass: Any, room: Array) -> Array:
-        """The worth of this much mass, when it fills the best slots first."""
+        """Return the worth of this much mass, when it fills the best slots first."""
 
         def fill(carry: tuple[Array, Array], slot: tuple[Array, Array]) -> Any:
             (left, total), taken = carry, jnp.minimum(carry[0], slot[0])

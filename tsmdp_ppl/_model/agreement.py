@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tsmdp_ppl._model.layout import Layout
+from tsmdp_ppl._evidence import terms
+from tsmdp_ppl._jax.compiler import Compiled
+from tsmdp_ppl._jax.folding import folded
+from tsmdp_ppl._jax.trees import to_numpy
+from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.mdp import describe
-from tsmdp_ppl._model.probe import successor_probs, tables
+from tsmdp_ppl._model.probe import tables
 from tsmdp_ppl._model.program import Point, Program, tracing
-from tsmdp_ppl._model.statistics import row_log_likelihood
-from tsmdp_ppl._model.transitions import log_likelihood
-from tsmdp_ppl._util.compiler import Compiled
 from tsmdp_ppl._util.errors import TSMDPError
-from tsmdp_ppl._util.precision import to_numpy
 
 _POINTS = 8
 # A draw at the very edge of its support can make two equal formulas round apart.
@@ -30,20 +30,14 @@ def require_agreement(program: Program, layout: Layout, draws: dict[str, np.ndar
     """`draws` and `points` are the same draws from the prior, in the user's and the sampler's coordinates."""
 
     def both(point: Point) -> tuple[Array, Array, Array]:
-        values, log_jacobian = program.folded(lambda: program.constrain(point))
+        values, log_jacobian = folded(lambda: program.constrain(point))
         member = program.at_values(values)
-        probs = successor_probs(layout, tables(layout, member)[0])
-        counts = jnp.where(probs > 1e-3, 1 + lax.broadcasted_iota(int, probs.shape, 2), 0)
-        ours, statistics = member.log_prior + log_jacobian + log_likelihood(probs, counts), None
-        if member.reward_law is not None:
-            mean, sd = member.reward_law
-            usable = layout.allowed & (True if sd is not None else (mean > 1e-3) & (mean < 1 - 1e-3))
-            statistics = usable[..., None] * jnp.array([3.0, 1.0, 1.0])
-            ours += row_log_likelihood(member.row_law, statistics).sum()
-        times = None if member.rates is None else jnp.where(layout.allowed, 0.7 / member.rates, 0.0)
-        if times is not None:
-            ours += row_log_likelihood(member.row_law, jnp.stack([counts.sum(axis=-1), times], axis=-1)).sum()
-        theirs, rewards = program.folded(lambda: program.whole(point, counts, statistics, times))
+        laws = terms.laws(layout, member._replace(probs=tables(layout, member)[0]))
+        history = terms.empty(program.observed, (0, 0, 0))
+        for term in laws:
+            history = term.example(layout.allowed, history)
+        ours = member.log_prior + log_jacobian + terms.log_likelihood(laws, history)
+        theirs, rewards = folded(lambda: program.whole(point, history))
         return ours, theirs, jnp.isclose(rewards, member.rewards, 1e-6, 1e-9, True).all(where=layout.allowed)
 
     def at_each(points: Point) -> tuple[Array, Array, Array]:
@@ -51,7 +45,7 @@ def require_agreement(program: Program, layout: Layout, draws: dict[str, np.ndar
             return lax.map(both, points)
 
     some: Any = jax.tree.map(lambda column: np.nan_to_num(column[:_POINTS], posinf=0, neginf=0), points)
-    ours, theirs, same_rewards = to_numpy(Compiled(at_each, brief=program.is_small)(some))
+    ours, theirs, same_rewards = to_numpy(Compiled(at_each)(some, brief=program.is_small))
     # NumPyro leaves a trace of mass where there is none.
     differ = ~((np.isclose(ours, theirs, 1e-10, 1e-7, equal_nan=True) | (ours == -np.inf)) & same_rewards)
     if differ.sum() > _EXCUSED:

@@ -1,64 +1,40 @@
 """Apply a function to many members of a family: in turn on the CPU, and side by side on an accelerator."""
 
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from tsmdp_ppl._jax import flow
+from tsmdp_ppl._jax.compiler import Compiled
+from tsmdp_ppl._jax.trees import Static
+from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.family import Family
-from tsmdp_ppl._util import flow
-from tsmdp_ppl._util.compiler import Compiled
-from tsmdp_ppl._util.memo import memoized
+from tsmdp_ppl._model.program import Program
 
-T = TypeVar("T")
 _WORKING_COPIES = 12
 
 
 def map_members(
-    family: Family,
-    function: Callable[..., T],
-    values: Mapping[str, Any],
-    size: int,
-    *shared: Any,
-    static: tuple[Hashable, ...] = (),
-    hinted: bool = False,
-    numbers_each: int = 0,
-) -> T:
-    """`function(family, member, *static, *shared)` at each of `size` values, stacked.
+    family: Family, function: Callable[..., Any], values: Mapping[str, Any], size: int, *shared: Any
+) -> Any:
+    """Return `function(layout, member, *shared)` at each of `size` values, stacked, in NumPy.
 
-    Args:
-        function: one that is defined once, since its compiled form is kept under it.
-        hinted: the function gives a pair: `shared` for a later member, and its result.
-        numbers_each: its working memory, if that is more than a few copies of the kernel.
+    The function must be defined once, since its compiled form is kept under it. All grids of a model share that form.
     """
-    lanes = min(size, flow.batch_size(max(numbers_each, _WORKING_COPIES * family.program.outcomes)))
-    return _batch(family, function, static, hinted, size, max(lanes, 1))(dict(values), shared)
+    lanes = max(1, min(size, flow.batch_size(_WORKING_COPIES * family.program.outcomes)))
+    found = _map(family.layout, family.program, Static((function, size, lanes)), dict(values), shared)
+    return jax.tree.map(np.asarray, found)
 
 
-@memoized
-def _batch(
-    family: Family,
-    function: Callable[..., Any],
-    static: tuple[Hashable, ...],
-    hinted: bool,
-    size: int,
-    lanes: int,
-) -> Compiled:
-    def one(shared: Any, at: Any) -> Any:
-        result = function(family, family.program.at_values(at), *static, *shared)
-        return result if hinted else (shared, result)
+@Compiled
+def _map(layout: Layout, program: Program, job: Static, values: Any, shared: Any) -> Any:
+    function, size, lanes = job.value
 
-    def batch(values: Any, shared: Any) -> Any:
-        if lanes == 1:
-            return lax.scan(one, shared, values, size)[1]
-        # The last round is filled up with copies of the last member.
-        rounds = np.minimum(np.arange(size + -size % lanes), size - 1).reshape(-1, lanes)
-        copies = jax.tree.map(lambda part: jnp.broadcast_to(part, (lanes, *part.shape)), shared)
-        columns = jax.tree.map(lambda column: column[rounds], values)
-        results = lax.scan(jax.vmap(one, axis_size=lanes), copies, columns, len(rounds))[1]
-        return jax.tree.map(lambda part: part.reshape(rounds.size, *part.shape[2:])[:size], results)
+    def one(numbered: Any) -> Any:
+        return function(layout, program.at_values(numbered[1]), *shared)
 
-    return Compiled(batch)
+    return lax.map(one, (jnp.arange(size), values), batch_size=lanes if lanes > 1 else None)

@@ -1,66 +1,27 @@
-"""What is observed, and how a user's observations are checked."""
+"""Checking a user's observations against a family."""
 
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import xarray as xr
-from jax import Array
 from numpy.typing import ArrayLike
 
-from tsmdp_ppl._model.alignment import aligned, dims_of, require_same_rows
+from tsmdp_ppl._evidence import terms
+from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._evidence.holding import checked_times
+from tsmdp_ppl._evidence.rewards import checked_statistics
+from tsmdp_ppl._layout.alignment import aligned, dims_of, require_same_rows
+from tsmdp_ppl._layout.layout import kernel_axes
 from tsmdp_ppl._model.family import Family
-from tsmdp_ppl._model.holding import checked_times
-from tsmdp_ppl._model.layout import kernel_axes
-from tsmdp_ppl._model.rewards import checked_statistics
 from tsmdp_ppl._model.support import conceivable, possible, possible_slots, why_impossible
 from tsmdp_ppl._util.checks import first, float_array, require_memory
 from tsmdp_ppl._util.errors import TSMDPError
 
 
-class History(NamedTuple):
-    """All that has been observed: `counts[S, A, K]`, `visits[S, A]`, any `rewards[S, A, 3]` and any `times[S, A]`."""
-
-    counts: Array  # [S, A, K], the paper's J
-    visits: Array  # [S, A]
-    rewards: Array | None = None  # [S, A, 3] count, sum and sum of squares, if the model learns from them
-    times: Any = None  # [S, A] the time spent in each row, in continuous time
-
-
-class Step(NamedTuple):
-    """One transition: its `state`, `action`, `slot`, `next_state`, any `reward` and any `duration`, each a scalar."""
-
-    state: Array
-    action: Array
-    slot: Array  # where `counts[state, action]` records it
-    next_state: Array
-    reward: Array | None = None  # if the model learns from rewards
-    duration: Any = None  # of the wait for it, in continuous time
-
-
-STEP_WIDTH = 5  # the length of `step_numbers`
-
-
-def step_numbers(step: Step) -> Array:
-    """[STEP_WIDTH]: its fields, with any duration in the place of the reward."""
-    measured = next((number for number in (step.reward, step.duration) if number is not None), 0.0)
-    return jnp.stack([*step[:4], measured], dtype=float)
-
-
-def as_step(numbers: Array, like: History) -> Step:
-    """From `step_numbers`, for a model with such a history."""
-    state, action, slot, next_state = numbers[:-1].astype(int)
-    reward, duration = (None if table is None else numbers[-1] for table in (like.rewards, like.times))
-    return Step(state, action, slot, next_state, reward, duration=duration)
-
-
 def empty_history(family: Family) -> History:
-    counts: Any = np.zeros(family.layout.shape, dtype=np.int64)
-    rewards: Any = np.zeros((*counts.shape[:2], 3)) if family.program.reward_law else None
-    times = np.zeros(counts.shape[:2]) if family.layout.timed else None
-    return History(counts, counts.sum(axis=-1), rewards, times=times)
+    return terms.empty(family.program.observed, family.layout.shape)
 
 
 def checked_history(family: Family, counts: Any, rewards: Any, times: Any) -> History:

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tsmdp_ppl._model.alignment import aligned
-from tsmdp_ppl._model.criteria import Discounted, Episodes
-from tsmdp_ppl._model.layout import ROW_TOLERANCE, Layout
+from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._layout.alignment import aligned
+from tsmdp_ppl._layout.criteria import Discounted, Episodes
+from tsmdp_ppl._layout.layout import ROW_TOLERANCE, Layout
+from tsmdp_ppl._layout.variables import Variable, Variables
 from tsmdp_ppl._model.steps.plain import require_plain_condition
 from tsmdp_ppl._model.steps.rows import Rows
-from tsmdp_ppl._model.variables import Variable, Variables
 from tsmdp_ppl._util.checks import first, float_array, read_only, require_memory
 from tsmdp_ppl._util.errors import TSMDPError
-from tsmdp_ppl._util.precision import float64
 
 _WORKING_COPIES = 12
 

@@ -1,6 +1,8 @@
 """`Family`: a traced model with its layout and any grids. It is what stands behind a `ParametricMDP`."""
 
+import concurrent.futures
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -8,8 +10,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from tsmdp_ppl._jax.compiler import Compiled
+from tsmdp_ppl._jax.dependence import varying
+from tsmdp_ppl._jax.keys import seed_key
+from tsmdp_ppl._jax.memo import Owner, memoized
+from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._jax.trees import to_numpy
+from tsmdp_ppl._layout.indices import Index
+from tsmdp_ppl._layout.layout import Layout, make_layout, require_kernel_memory
 from tsmdp_ppl._model.agreement import require_agreement
-from tsmdp_ppl._model.dependence import varying
 from tsmdp_ppl._model.ends import with_ends
 from tsmdp_ppl._model.finite import (
     Axis,
@@ -22,22 +31,17 @@ from tsmdp_ppl._model.finite import (
     site_value,
     support_axis,
 )
-from tsmdp_ppl._model.indices import Index
-from tsmdp_ppl._model.layout import Layout, make_layout, require_kernel_memory
 from tsmdp_ppl._model.mdp import MDP, Kernel, describe
 from tsmdp_ppl._model.probe import MOVING_SUCCESSORS, Findings, prior_draws, probe, probes_for
 from tsmdp_ppl._model.program import Member, Point, Program
 from tsmdp_ppl._util.checks import float_array
-from tsmdp_ppl._util.compiler import Compiled
 from tsmdp_ppl._util.errors import TSMDPError, unknown
-from tsmdp_ppl._util.memo import memoized
-from tsmdp_ppl._util.precision import float64, seed_key, to_numpy
 
 _OPTIONS = ("start_state", "allowed", "policies", "state_names", "action_names", "criterion", "start_probs")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Family:
+class Family(Owner):
     """The paper's Theta, m_theta and prior. What is worked out from it is kept with `memoized`."""
 
     name: str
@@ -49,7 +53,6 @@ class Family:
     findings: Findings  # at the first of those draws, or at all
     bounds: np.ndarray  # [2, N] the range of each discrete entry; infinite where there is none
     grids: dict[str, Axis]
-    _memo: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A family is pickled as its definition, and is traced again where it arrives."""
@@ -100,7 +103,7 @@ class Family:
         for site in self.program.sites:
             chosen[site.name] = site_value(site, chosen[site.name], self.layout)
             site.require_shape(chosen[site.name].shape)
-        member = to_numpy(self.program.evaluate(chosen))
+        member = self.program.evaluate(chosen)
         for site in self.program.sites:
             if not member.supported[site.name]:
                 raise outside_support(site, chosen[site.name])
@@ -158,28 +161,29 @@ class Family:
                 "a truth cannot be drawn from a prior that is improper, scaled or masked, or has a factor or "
                 "another observed site; give one with mdp.at(...), or put the model on a grid"
             )
-        return self.at(to_numpy(self._draw()(key)[0]))
+        return self.at(to_numpy(_prior_draw(self.program, key)))
 
     def varies(self, part: Callable[[Member], Any]) -> np.ndarray:
         """Which entries of a part of the model may change with the parameters; one False if none can."""
 
         def mask(values: dict[str, Any]) -> Any:
-            return varying(lambda at: part(self.program.at_values(at)), values)[1]
+            return varying(lambda at: part(self.program.at_values(at)), values)
 
         some = row(self.prior_values, 0)
         if jax.eval_shape(mask, some) is None:
             return np.zeros((1, 1), dtype=bool)
-        return np.array(Compiled(mask, brief=self.program.is_small)(some))
-
-    @memoized
-    def _draw(self) -> Compiled:
-        return Compiled(self.program.draw)
+        return np.array(Compiled(mask)(some, brief=self.program.is_small))
 
     def _require_sites(self, names: Iterable[str]) -> None:
         known = [site.name for site in self.program.sites]
         for name in names:
             if name not in known:
                 raise unknown("latent site", name, known)
+
+
+@Compiled
+def _prior_draw(program: Program, key: Any) -> Any:
+    return program.draw(key)[0]
 
 
 @float64
@@ -192,9 +196,13 @@ def make_family(model: Callable[..., Any], name: str, options: dict[str, Any]) -
     ends = options.pop("criterion"), options.pop("start_probs")
     layout = make_layout(program.shape, successors, rows=program.rows, timed=program.timed, **options)
     layout = with_ends(layout, *ends)
-    found = probe(layout, program, row(values, slice(probes := probes_for(program))), probes)
-    program.require_plain_meaning(row(values, found.log_prior.argmax()))
-    require_agreement(program, layout, values, points)
+    with concurrent.futures.ThreadPoolExecutor(1) as helper:
+        # A small model's checks are mostly compiling, so they go side by side. A large one's would add up in memory.
+        agree: Any = functools.partial(float64(require_agreement), program, layout, values, points)
+        agree = helper.submit(agree).result if program.is_small else agree
+        found = probe(layout, program, row(values, slice(probes := probes_for(program))), probes)
+        program.require_plain_meaning(row(values, found.log_prior.argmax()))
+        agree()
     family = Family(name, model, program, layout, values, points, found, found.bounds[0], {})
     if not (layout.dense or program.rows) and family.varies(lambda member: member.next_states).any():
         raise TSMDPError(MOVING_SUCCESSORS)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from tsmdp_ppl._model.alignment import require_site_order
-from tsmdp_ppl._model.layout import Layout
+from tsmdp_ppl._layout.alignment import require_site_order
+from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._model.probe import probe
 from tsmdp_ppl._model.program import Program, Site

@@ -8,14 +8,15 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from tsmdp_ppl._jax.memo import memoized
+from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._layout.criteria import criterion_record
+from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.batch import map_members
-from tsmdp_ppl._model.criteria import criterion_record
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.finite import as_given
 from tsmdp_ppl._model.probe import tables
 from tsmdp_ppl._model.program import Member
-from tsmdp_ppl._util.memo import memoized
-from tsmdp_ppl._util.precision import float64, to_numpy
 
 _WITNESSES = 32
 _ROUNDING = 1e-12
@@ -103,14 +104,14 @@ def _structure(family: Family) -> dict[str, str]:
 def _sums(family: Family, witnesses: dict[str, Any]) -> dict[str, Any]:
     """For each part of the model, weighted sums of its numbers, and the magnitudes that bound their rounding."""
     values = {site: np.array(column) for site, column in witnesses.items()}
-    sums = to_numpy(map_members(family, _member_sums, values, _WITNESSES))
+    sums = map_members(family, _member_sums, values, _WITNESSES)
     if family.grids:
         sums["grid"] = np.transpose([_summed(column) for column in family.finite.values.values()])
     return {part: np.nan_to_num(pair, posinf=1e300, neginf=-1e300).tolist() for part, pair in sums.items()}
 
 
-def _member_sums(family: Family, member: Member) -> dict[str, Any]:
-    probs, rewards = tables(family.layout, member)
+def _member_sums(layout: Layout, member: Member) -> dict[str, Any]:
+    probs, rewards = tables(layout, member)
     if member.rates is not None:
         probs = jnp.concatenate([probs, probs * member.rates[..., None]])
     # A log density is a difference of terms that are larger than itself.

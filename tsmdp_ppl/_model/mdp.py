@@ -8,13 +8,13 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from tsmdp_ppl._model.alignment import aligned
-from tsmdp_ppl._model.criteria import Criterion
+from tsmdp_ppl._layout.alignment import aligned
+from tsmdp_ppl._layout.criteria import Criterion
+from tsmdp_ppl._layout.indices import FIRST
+from tsmdp_ppl._layout.labels import Labels
+from tsmdp_ppl._layout.layout import Layout, checked_names, kernel_axes, make_layout, require_kernel_memory
+from tsmdp_ppl._layout.sparse import in_slots
 from tsmdp_ppl._model.ends import with_ends
-from tsmdp_ppl._model.indices import FIRST
-from tsmdp_ppl._model.labels import Labels
-from tsmdp_ppl._model.layout import Layout, checked_names, kernel_axes, make_layout, require_kernel_memory
-from tsmdp_ppl._model.sparse import in_slots
 from tsmdp_ppl._util.checks import float_array, read_only
 from tsmdp_ppl._util.errors import TSMDPError
 

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tsmdp_ppl._model.layout import ROW_TOLERANCE, Layout
+from tsmdp_ppl._evidence.transitions import pooled
+from tsmdp_ppl._jax.compiler import Compiled
+from tsmdp_ppl._jax.keys import as_key, seed_words
+from tsmdp_ppl._jax.trees import Static, to_numpy
+from tsmdp_ppl._layout.layout import ROW_TOLERANCE, Layout
 from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._model.program import Member, Point, Program
-from tsmdp_ppl._model.transitions import pooled
-from tsmdp_ppl._util.compiler import Compiled
 from tsmdp_ppl._util.errors import TSMDPError
-from tsmdp_ppl._util.precision import as_key, seed_words, to_numpy
 
 PRIOR_PROBES = 512
 _FEW_NUMBERS = 20_000
@@ -57,10 +58,13 @@ def in_support(member: Member) -> Array:
 
 
 def prior_draws(program: Program, size: int = PRIOR_PROBES, seed: int = 0) -> tuple[dict[str, Any], Point]:
-    def draws(words: Array) -> Any:
-        return lax.map(program.draw, jax.random.split(as_key(words), size))
+    brief = size * program.free_size <= _FEW_NUMBERS
+    return to_numpy(_prior_draws(program, Static(size), seed_words(seed), brief=brief))
 
-    return to_numpy(Compiled(draws, brief=size * program.free_size <= _FEW_NUMBERS)(seed_words(seed)))
+
+@Compiled
+def _prior_draws(program: Program, size: Static, words: Array) -> Any:
+    return lax.map(program.draw, jax.random.split(as_key(words), size.value))
 
 
 def probes_for(program: Program) -> int:
@@ -71,6 +75,28 @@ def probes_for(program: Program) -> int:
 def probe(layout: Layout, program: Program, values: dict[str, np.ndarray], size: int) -> Findings:
     """Check the model at each of `size` values that the prior supports, one at a time."""
 
+    brief = program.is_small and size <= 8 * PRIOR_PROBES
+    slots, (log_prior, supported, bounds, invalid, moved) = to_numpy(
+        _probe(layout, program, Static(size), values, brief=brief)
+    )
+    if moved.any():
+        raise TSMDPError(MOVING_SUCCESSORS)
+    for faulty in (invalid, np.isnan(log_prior)):
+        if faulty.any():
+            at = {site: column[np.argmax(faulty)] for site, column in values.items()}
+            member = program.evaluate(at)
+            program.raise_own_error(at, f" at {describe(at)}" * bool(at))
+            layout.check_numbers(np.asarray(member.probs), np.asarray(member.rewards), f" at {describe(at)}")
+            if faulty is invalid:
+                raise TSMDPError(
+                    f'the site "R" must be a distribution whose mean is "reward", at {describe(at)}'
+                )
+            raise TSMDPError(f"the prior's density is NaN at {describe(at)}; check its arguments")
+    return Findings(np.asarray(slots[0]), np.asarray(slots[1]), log_prior, supported, bounds)
+
+
+@Compiled
+def _probe(layout: Layout, program: Program, size: Static, values: Any) -> Any:
     def visit(slots: tuple[Array, Array], at: Any) -> tuple[Any, Any]:
         member = program.at_values(at)
         log_prior = jnp.where(in_support(member), member.log_prior, -jnp.inf)
@@ -81,20 +107,5 @@ def probe(layout: Layout, program: Program, values: dict[str, np.ndarray], size:
         faults = counted & ~is_valid(layout, member), counted & moved
         return slots, (log_prior, member.supported, member.bounds, *faults)
 
-    nowhere, brief = np.zeros(layout.shape, dtype=bool), program.is_small and size <= 8 * PRIOR_PROBES
-    scan = Compiled(lambda values: lax.scan(visit, (nowhere, ~nowhere), values, length=size), brief=brief)
-    slots, (log_prior, supported, bounds, invalid, moved) = to_numpy(scan(values))
-    if moved.any():
-        raise TSMDPError(MOVING_SUCCESSORS)
-    for faulty in (invalid, np.isnan(log_prior)):
-        if faulty.any():
-            at = {site: column[np.argmax(faulty)] for site, column in values.items()}
-            member = to_numpy(program.evaluate(at))
-            program.raise_own_error(at, f" at {describe(at)}" * bool(at))
-            layout.check_numbers(np.asarray(member.probs), np.asarray(member.rewards), f" at {describe(at)}")
-            if faulty is invalid:
-                raise TSMDPError(
-                    f'the site "R" must be a distribution whose mean is "reward", at {describe(at)}'
-                )
-            raise TSMDPError(f"the prior's density is NaN at {describe(at)}; check its arguments")
-    return Findings(np.asarray(slots[0]), np.asarray(slots[1]), log_prior, supported, bounds)
+    nowhere = np.zeros(layout.shape, dtype=bool)
+    return lax.scan(visit, (nowhere, ~nowhere), values, length=size.value)

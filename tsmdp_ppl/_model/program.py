@@ -16,15 +16,19 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax import Array
-from jax.extend.core import jaxpr_as_fun
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
-from numpyro.infer.util import compute_log_probs, potential_energy
 
-from tsmdp_ppl._model.detach import detached
-from tsmdp_ppl._model.holding import Exponential
+from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._jax import jaxprs
+from tsmdp_ppl._jax.compiler import Compiled
+from tsmdp_ppl._jax.detach import detached
+from tsmdp_ppl._jax.folding import folded
+from tsmdp_ppl._jax.keys import seed_key
+from tsmdp_ppl._jax.memo import Owner
+from tsmdp_ppl._jax.numpyro_parts import BackwardScans, compute_log_probs, potential_energy
+from tsmdp_ppl._jax.trees import to_numpy
 from tsmdp_ppl._model.sites import (
-    BackwardScans,
     Trace,
     WithoutData,
     checked_reward_law,
@@ -37,13 +41,9 @@ from tsmdp_ppl._model.sites import (
     support_text,
 )
 from tsmdp_ppl._model.steps.constants import remembering, run_checks
-from tsmdp_ppl._model.steps.folding import folded
-from tsmdp_ppl._model.steps.footprint import numbers_held
 from tsmdp_ppl._model.steps.rows import HELD_PER_OUTCOME
 from tsmdp_ppl._model.steps.sites import slots_of
-from tsmdp_ppl._util.compiler import Compiled
 from tsmdp_ppl._util.errors import TSMDPError
-from tsmdp_ppl._util.precision import seed_key
 
 T = TypeVar("T")
 Values = dict[str, Array]
@@ -100,23 +100,18 @@ class Member(NamedTuple):
     supported: Values  # [] for each site: does its distribution give its value any mass?
     bounds: Array  # [2, N] the range of each discrete entry; infinite where there is none
 
-    @property
-    def row_law(self) -> Any:
-        """That of each row's observed rewards, or of its holding times; None if it has neither."""
-        return self.reward_law if self.rates is None else Exponential(self.rates)
 
-
-class Program:
+class Program(Owner):
     """The model's sites and functions. Build and call it in 64-bit mode.
 
     Attributes:
         at_values: `Values -> Member`.
-        evaluate: the same, compiled, to be called outside `jit`.
         at_point: `Point -> Member`, with the Jacobian in `log_prior`.
         derived: the shape of each of the user's deterministic sites.
         draw: `key -> (Values, Point)`, from each site's own distribution.
         reward_law: `"bernoulli"` or `"normal"` if the model learns from observed rewards, or else None.
         timed: whether it is in continuous time.
+        observed: the names of the sites that observe the evidence.
         rows: a step model's `Rows`, or else None.
         outcomes: how many chances one evaluation works out. A step model has more of these than slots.
             Wide working arrays, such as the terms of a tail, count as the outcomes that would take as much room.
@@ -153,10 +148,14 @@ class Program:
                     f"may not subsample ({type(error).__name__}: {error})"
                 ) from error
         self.is_small = self.outcomes <= _SMALL_MODEL
-        self.evaluate = Compiled(self.at_values, brief=self.is_small)
+        self._evaluate = Compiled(self.at_values)
         self.derived = {
             name: leaf.shape for name, leaf in jax.eval_shape(self.at_values, values).derived.items()
         }
+
+    def evaluate(self, values: Values) -> Any:
+        """Return the `Member` that `at_values` gives, in NumPy. Call it outside `jit`."""
+        return to_numpy(self._evaluate(values, brief=self.is_small))
 
     def constrain(self, point: Point) -> tuple[Values, Array]:
         """The point's values, and the log Jacobian of the map to them. Call it inside `tracing`."""
@@ -170,23 +169,18 @@ class Program:
         ]
         return {site.name: trace[site.name]["value"] for site in self.sites}, sum(jacobians, jnp.zeros(()))
 
-    def whole(
-        self, point: Point, counts: Array, rewards: Array | None, times: Array | None
-    ) -> tuple[Array, Array]:
+    def whole(self, point: Point, history: History) -> tuple[Array, Array]:
         """The log density and the rewards that NumPyro's own samplers would find. Call it inside `tracing`."""
 
         def unobserved_rewards(site: dict[str, Any]) -> Array | None:
-            return rewards if site["name"] == "R" and site["value"] is None else None
+            return history.rewards if site["name"] == "R" and site["value"] is None else None
 
         model = handlers.substitute(
-            lambda: self._call(counts, R=rewards, T=times), substitute_fn=unobserved_rewards
+            lambda: self._call(history.counts, R=history.rewards, T=history.times),
+            substitute_fn=unobserved_rewards,
         )
         log_density, trace = self._trace_at(point, model)
         return log_density, jnp.asarray(trace["reward"]["value"], dtype=float)
-
-    @property
-    def has_row_law(self) -> bool:
-        return bool(self.reward_law) or self.timed
 
     def next_states(self, values: Values) -> Any:
         return self._successors if self.rows else self.evaluate(values).next_states
@@ -206,17 +200,11 @@ class Program:
             with tracing(), numpyro.validation_enabled(False):
                 run_checks(lambda: self._trace_given(values))
 
-    def folded(self, function: Callable[[], T]) -> T:
-        """Call a function that runs the model, so that a step's constants are those of plain Python."""
-        return folded(function) if self.rows else function()
-
     def _frozen(self, function: Callable[[Any], Any], example: Any) -> Callable[[Any], Any]:
         """Return `function` as it is now, for arguments like `example`."""
-        trace = jax.make_jaxpr(lambda argument: self.folded(lambda: function(argument)), return_shape=True)
-        jaxpr, result = trace(example)
-        self.outcomes = max(self.outcomes, int(numbers_held(jaxpr) / HELD_PER_OUTCOME))
-        run, structure = jaxpr_as_fun(jaxpr), jax.tree.structure(result)
-        return lambda argument: jax.tree.unflatten(structure, run(*jax.tree.leaves(argument)))
+        closed, shapes = jaxprs.trace(lambda argument: folded(lambda: function(argument)), example)
+        self.outcomes = max(self.outcomes, int(jaxprs.numbers_held(closed) / HELD_PER_OUTCOME))
+        return jaxprs.as_function(closed, shapes)
 
     def _trace_given(self, values: Values) -> Trace:
         return handlers.trace(handlers.substitute(self._without_data, self._substitutes(values))).get_trace()
@@ -266,6 +254,7 @@ class Program:
         if not self._trace_prior(key, jnp.zeros(self.shape, dtype=int))["J"]["is_observed"]:
             raise TSMDPError('the site "J" must observe the model\'s argument: add obs=J to it')
         self.reward_law = checked_reward_law(trace)
+        self.observed = {name for name, site in trace.items() if site["type"] == "data"}
         self.sites: list[Site] = []
         used = {True: 0, False: 0}
         for name, site in trace.items():

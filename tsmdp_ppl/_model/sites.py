@@ -7,13 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro import distributions as dist
-from numpyro.contrib.control_flow.scan import scan_wrapper
 from numpyro.distributions import constraints
-from numpyro.primitives import Messenger
 
-from tsmdp_ppl._model.holding import HoldingTimes
-from tsmdp_ppl._model.rewards import Rewards
-from tsmdp_ppl._model.transitions import Transitions
+from tsmdp_ppl._evidence.holding import HoldingTimes
+from tsmdp_ppl._evidence.rewards import Rewards
+from tsmdp_ppl._evidence.transitions import Transitions
+from tsmdp_ppl._jax.numpyro_parts import Messenger, mask_of
 from tsmdp_ppl._util.errors import TSMDPError
 
 Trace = dict[str, dict[str, Any]]
@@ -30,19 +29,6 @@ class WithoutData(Messenger):
             site["type"] = "data"
             if site["value"] is None:
                 site["value"] = jnp.zeros(site["fn"].shape(), dtype=int)
-
-
-class BackwardScans(Messenger):
-    """Collects the names of the sites inside `scan(..., reverse=True)`."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.names: set[str] = set()
-
-    def postprocess_message(self, message: dict[str, Any]) -> None:
-        if message["type"] == "control_flow" and message["fn"] is scan_wrapper and message["args"][-1]:
-            _, (steps, _) = message["value"]
-            self.names |= set(steps.trace)
 
 
 def checked_shape(trace: Trace) -> tuple[int, ...]:
@@ -99,8 +85,7 @@ def has_mass(site: dict[str, Any]) -> Any:
     law, counted = site["fn"], jnp.array(True)
     while isinstance(law, _WRAPPERS):
         if isinstance(law, dist.MaskedDistribution):
-            # NumPyro offers no other way to read a mask.
-            mask = jnp.asarray(law._mask)
+            mask = jnp.asarray(mask_of(law))
             counted &= mask.reshape(mask.shape + (1,) * law.event_dim)
         law = law.base_dist
     if not isinstance(law, dist.BernoulliProbs | dist.BinomialProbs):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from tsmdp_ppl._jax.memo import memoized
 from tsmdp_ppl._model.family import Family, row
 from tsmdp_ppl._model.probe import PRIOR_PROBES
-from tsmdp_ppl._util.memo import memoized
 
 
 def _is_enumerable(family: Family) -> bool:
@@ -31,7 +31,7 @@ def conceivable(family: Family) -> np.ndarray:
     leading = layout.first_slot == np.arange(layout.shape[2])
     if _is_enumerable(family) or (possible(family) == leading)[layout.allowed].all():
         return possible(family)
-    probs = np.asarray(family.program.evaluate(row(family.prior_values, 0)).probs)
+    probs = family.program.evaluate(row(family.prior_values, 0)).probs
     return layout.merged(
         (family.varies(lambda member: member.probs) | (probs > 0)) & layout.allowed[..., None]
     )

@@ -15,8 +15,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from tsmdp_ppl._jax.flow import log_or_minus_infinity
 from tsmdp_ppl._planning.ordering import EliminationOrder
-from tsmdp_ppl._util.flow import log_or_minus_infinity
 
 # Sums saturate here rather than overflow, so that a hopeless policy can still be improved on.
 _HUGE = 1e290
@@ -68,7 +68,7 @@ def evaluate(
         return _totals(reduction, terms[ordering.order])[ordering.step]
 
     def changes(terms: Array) -> tuple[Array, Array, Array]:
-        """The totals of `terms[:, 0]` until an anchor, their changes by slot, and the sizes of those."""
+        """Return the totals of `terms[:, 0]` until an anchor, their changes by slot, and the sizes of those."""
         above, size = jnp.moveaxis(
             _differences(reduction, jnp.where(anchored, 0.0, terms)[ordering.order]), 1, 0
         )
@@ -108,13 +108,13 @@ def evaluate(
 
 
 def input_rounding(rewards: Array, level: Array) -> Array:
-    """How far rewards near `level` may be from the numbers that were meant: 0 if they all have digits to spare."""
+    """Return how far rewards near `level` may be from what was meant: 0 if they all have digits to spare."""
     exact = jnp.all(lax.reduce_precision(rewards, exponent_bits=11, mantissa_bits=44) == rewards)
     return jnp.where(exact, 0.0, 2.0**-50 * jnp.abs(level))
 
 
 def _level(reward: Array, anchored: Array) -> Array:
-    """The best anchor's reward, unless it dwarfs another's, whose digits would be lost beside it."""
+    """Return the best anchor's reward, unless it dwarfs another's, whose digits would be lost beside it."""
     best = jnp.where(anchored, reward, -jnp.inf).max()
     sizes = jnp.where(anchored & (reward != 0), jnp.abs(reward), jnp.inf)
     return jnp.where(jnp.abs(best) <= 1e3 * sizes.min(), best, reward[sizes.argmin()])
@@ -126,17 +126,38 @@ def _beyond_rounding(value: Array, size: Array) -> tuple[Array, Array]:
 
 
 def stationary(ordering: EliminationOrder, probs: Array, policy: Array) -> tuple[Array, Array]:
-    """[S] log stationary masses, up to a constant in each closed class and -inf outside; [S] class labels."""
+    """Return `[S]` twice: log stationary masses, up to a constant in each closed class, and the classes' labels."""
     log_mass, label = _stationary(
         _reduce(ordering, _moves(ordering, probs, policy), jnp.zeros(len(policy), dtype=bool))
     )
     return log_mass[ordering.step], label[ordering.step]
 
 
+def gains_of(ordering: EliminationOrder, probs: Array, rewards: Array, policy: Array) -> Array:
+    """Return `[S]`: the gains alone, for under half of the work and the compiling that `evaluate` takes.
+
+    A closed class earns its rewards' mean under the stationary law, and any other state the mean of where it ends.
+    """
+    states = len(policy)
+    reduction = _reduce(ordering, _moves(ordering, probs, policy), jnp.zeros(states, dtype=bool))
+    log_mass, label = _stationary(reduction)
+    mass = jnp.where(
+        log_mass > -jnp.inf, jnp.exp(log_mass - jax.ops.segment_max(log_mass, label, states)[label]), 0.0
+    )
+    reward = rewards[ordering.order, policy[ordering.order]]
+    earned, total = jax.ops.segment_sum(jnp.stack([mass * reward, mass], axis=1), label, states).T
+    by_class = jnp.where(reduction.anchored, earned / total, jnp.inf)
+    level = by_class[jnp.abs(by_class).argmin()]
+    return (
+        level
+        + _totals(reduction, jnp.where(reduction.anchored, by_class - level, 0.0)[:, None])[ordering.step, 0]
+    )
+
+
 def sums_until_end(
     ordering: EliminationOrder, weights: Array, ending: Array, policy: Array, terms: Array
 ) -> tuple[Array, Array]:
-    """[S, M]: the expected sums of `terms[S, M]` until the chain ends; and [S] the anchors, where it never does.
+    """Return `[S, M]`: the expected sums of `terms[S, M]` until the chain ends, and the anchors, where it never does.
 
     A step ends it with the chance `ending[S]`, and takes a slot with the chance `weights[S, A, K]`.
     """
@@ -146,7 +167,7 @@ def sums_until_end(
 
 
 def _moves(ordering: EliminationOrder, probs: Array, policy: Array) -> Array:
-    """[S, 2, W]: the policy's moves out of and into the state that each step removes."""
+    """Return `[S, 2, W]`: the policy's moves out of and into the state that each step removes."""
     rows, shape = jnp.arange(len(policy)), (len(policy), 2, len(ordering.lanes))
     flat = jnp.zeros(shape).ravel().at[ordering.cell[rows, policy]].add(probs[rows, policy], mode="drop")
     return flat.reshape(shape)
@@ -172,7 +193,7 @@ def _reduce(ordering: EliminationOrder, moves: Array, anchors: Array) -> _Reduct
 
 
 def _stationary(reduction: _Reduction) -> tuple[Array, Array]:
-    """Each state's log stationary mass and class. In logs, since masses can span more than float64 does."""
+    """Return each state's log stationary mass and class. In logs, since masses can span more than float64 does."""
     states, width = reduction.jump.shape
 
     def restore(front: tuple[Array, Array], inputs: tuple[Array, ...]) -> tuple[Any, Any]:
@@ -199,7 +220,7 @@ def _heaviest_of_each_class(log_mass: Array, label: Array) -> Array:
 
 
 def _until_left(reduction: _Reduction, terms: Array) -> Array:
-    """[S, M]: the expected sum of `terms[S, M]` from each state, until one that is removed later."""
+    """Return `[S, M]`: the expected sum of `terms[S, M]` from each state, until one that is removed later."""
     width = reduction.jump.shape[1]
 
     def gather(pending: Array, inputs: tuple[_Reduction, Array]) -> tuple[Array, Array]:
@@ -213,7 +234,7 @@ def _until_left(reduction: _Reduction, terms: Array) -> Array:
 
 
 def _totals(reduction: _Reduction, terms: Array) -> Array:
-    """[S, M]: the expected sum of `terms[S, M]` from each state, up to and including the first anchor."""
+    """Return `[S, M]`: the expected sum of `terms[S, M]` from each state, up to and including the first anchor."""
     width = reduction.jump.shape[1]
 
     def restore(front: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
@@ -226,7 +247,7 @@ def _totals(reduction: _Reduction, terms: Array) -> Array:
 
 
 def _differences(reduction: _Reduction, terms: Array) -> Array:
-    """[S, 2, W]: how far each state's total of `terms[:, 0]` is above each lane's, and that number's size.
+    """Return `[S, 2, W]`: how far each state's total of `terms[:, 0]` is above each lane's, and that number's size.
 
     The differences are carried themselves, so that neighbours deep in a trap, whose totals agree in all
     their digits, can still be told apart. `terms[:, 1]` holds the magnitudes of `terms[:, 0]`.

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
-from tsmdp_ppl._model.layout import Layout
+from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.mdp import MDP, layout_of
 from tsmdp_ppl._util.errors import TSMDPError
 
@@ -13,7 +13,7 @@ from tsmdp_ppl._util.errors import TSMDPError
 def misfit(
     mdp: MDP, gains: np.ndarray | None = None, starts: np.ndarray | None = None, *, running: bool = False
 ) -> str | None:
-    """The message for a refusal, if the criterion does not suit the way that the process ends.
+    """Return the message for a refusal, if the criterion does not suit the way that the process ends.
 
     Args:
         gains: `[S]`, the optimal ones, if they are known.
@@ -43,7 +43,7 @@ def misfit(
 
 
 def exits(layout: Layout, possible: np.ndarray) -> np.ndarray:
-    """[S]: actions that lead nearer to a terminal state by some `possible[S, A, K]` slot, or an error."""
+    """Return `[S]`: actions that lead nearer to a terminal state by some `possible[S, A, K]` slot, or an error."""
     moves = possible & layout.allowed[..., None] & np.ones(layout.shape, dtype=bool)
     ends = np.flatnonzero(layout.terminal)
     distance = csgraph.dijkstra(layout.graph(moves).T, indices=ends, min_only=True, unweighted=True)
@@ -64,13 +64,13 @@ def endless(layout: Layout, states: np.ndarray, *, profit: bool) -> TSMDPError:
 
 
 def idle_states(mdp: MDP, values: np.ndarray, tied: np.ndarray) -> np.ndarray:
-    """[S]: where ending costs something, and a loop of `tied[S, A]` actions avoids that for ever."""
+    """Return `[S]`: where ending costs something, and a loop of `tied[S, A]` actions avoids that for ever."""
     costly = values < -1e-9 * np.abs(values).max()
     return np.asarray(_avoiding(mdp, ~costly, tied).any(axis=1))
 
 
 def _unpaid_prize(mdp: MDP) -> str | None:
-    """The message for terminal states whose rewards look meant, and are not just a formula's for every step."""
+    """Return the message for terminal states whose rewards look meant, and are not just a formula's for every step."""
     terminal, (most, least) = layout_of(mdp).terminal, _reward_range(mdp)
     if not (most[terminal].any() or least[terminal].any()):
         return None
@@ -95,7 +95,7 @@ def _unpaid_prize(mdp: MDP) -> str | None:
 
 
 def _reward_range(mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
-    """[S]: the highest and the lowest reward of each state's allowed actions."""
+    """Return `[S]`: the highest and the lowest reward of each state's allowed actions."""
     return (
         mdp.rewards.max(axis=1, where=mdp.allowed, initial=-np.inf),
         mdp.rewards.min(axis=1, where=mdp.allowed, initial=np.inf),
@@ -103,7 +103,7 @@ def _reward_range(mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _absorbing_ends(mdp: MDP, gains: np.ndarray | None, starts: np.ndarray) -> np.ndarray:
-    """[S]: the ends, if choices come first, and then every policy ends where the same is paid for ever.
+    """Return `[S]`: the ends, if choices come first, and then every policy ends where the same is paid for ever.
 
     Given the optimal `gains[S]`, it is enough that the best policies do. Each separate group of the states that
     `starts[S]` lead to is judged by itself.
@@ -134,7 +134,7 @@ def _absorbing_ends(mdp: MDP, gains: np.ndarray | None, starts: np.ndarray) -> n
 
 
 def _avoiding(mdp: MDP, ends: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """[S, A]: the actions of the policies, within `among[S, A]`, that are sure never to reach `ends[S]`."""
+    """Return `[S, A]`: the actions of the policies, within `among[S, A]`, that are sure never to reach `ends[S]`."""
     states, actions, _ = np.nonzero(mdp.probs)
     edges = mdp.next_states[mdp.probs > 0], states * mdp.num_actions + actions
     leading_to = csr_array(

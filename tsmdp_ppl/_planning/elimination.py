@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from tsmdp_ppl._planning.chains import GAIN_ROUNDING, Evaluation, evaluate, input_rounding
 from tsmdp_ppl._planning.graph import Optimum, PlanningGraph, duplicates
+from tsmdp_ppl._planning.improvement import until_stable
 
 # Numbers closer than this, relative to the terms that they are sums of, are tied. It is about 1e-13, but no
 # power of ten, which people's probabilities would meet exactly.
@@ -33,28 +34,18 @@ class _Comparison(NamedTuple):
     unranked: Array  # [S] an action may be better, within rounding
 
 
-def policy_iteration(graph: PlanningGraph, probs: Array, rewards: Array, guess: Array) -> Optimum:
-    states, actions = rewards.shape
-
-    def step(carry: tuple[Array, Optimum, Array, Array]) -> tuple[Array, Optimum, Array, Array]:
-        policy, _, ties_broken, steps = carry
+def eliminate(graph: PlanningGraph, probs: Array, rewards: Array, guess: Array) -> Optimum:
+    def assess(policy: Array, _: Optimum) -> tuple[Optimum, Array, bool]:
         values = _evaluate(graph, probs, rewards, policy)
         found = _compare(graph, probs, rewards, policy, values)
-        stable = jnp.all(found.improved == policy)
-        # Ties are broken once, at the end, and the result is evaluated and checked like any other policy.
-        following = jnp.where(stable & ~ties_broken, found.tied.argmax(axis=1), found.improved)
         unverified = found.unsolved | found.unranked | (found.improved != policy)
-        result = Optimum(policy, values.gains, values.bias, found.gaps, found.tied, unverified)
-        return following, result, ties_broken | stable, steps + 1
+        return (
+            Optimum(policy, values.gains, values.bias, found.gaps, found.tied, unverified),
+            found.improved,
+            True,
+        )
 
-    def unfinished(carry: tuple[Array, Optimum, Array, Array]) -> Array:
-        policy, result, _, steps = carry
-        # Improvement can spread along a chain at one state a step.
-        return jnp.any(policy != result.policy) & (steps < 200 + 2 * states)
-
-    vector, table = jnp.zeros(states), jnp.zeros((states, actions))
-    nothing = Optimum(jnp.full(states, -1), vector, vector, table, table > 0, vector > 0)
-    return lax.while_loop(unfinished, step, (guess, nothing, jnp.array(False), jnp.array(0)))[1]
+    return until_stable(graph, guess, assess)
 
 
 def best_in_class(graph: PlanningGraph, policies: Array, probs: Array, rewards: Array) -> Optimum:
@@ -83,8 +74,8 @@ def _compare(
     graph: PlanningGraph, probs: Array, rewards: Array, policy: Array, values: Evaluation
 ) -> _Comparison:
     own = policy[:, None] == jnp.arange(rewards.shape[1])
-    above_level, blur = rewards - values.level, input_rounding(rewards, values.level)
-    tolerated = _VERIFIED_LOSS * jnp.max(jnp.abs(above_level) * own) + 2 * blur
+    above_level, given_rounding = rewards - values.level, input_rounding(rewards, values.level)
+    tolerated = _VERIFIED_LOSS * jnp.max(jnp.abs(above_level) * own) + 2 * given_rounding
 
     def expected(by_slot: Array) -> Array:
         return jnp.sum(probs * by_slot, axis=-1)
@@ -98,7 +89,7 @@ def _compare(
     size = jnp.abs(above_level) + values.surplus_size[:, None] + expected(values.bias_change_size)
     paid = jnp.take_along_axis(above_level, policy[:, None], axis=1)
     advantage = jnp.where(duplicate, above_level - paid, advantage)
-    noise = _BIAS_ROUNDING * jnp.where(duplicate, jnp.abs(paid), size) + blur
+    noise = _BIAS_ROUNDING * jnp.where(duplicate, jnp.abs(paid), size) + given_rounding
     raises_bias = keeps_gain & ~own & (advantage > noise)
 
     def best(among: Array, by: Array, otherwise: Array) -> Array:

@@ -16,14 +16,16 @@ _REFINEMENTS, _LOOK_AHEAD, _MOST_ROUNDS = 3, 30, 60
 _NUMBERS_IN_FACTORS = 500  # for each state
 
 
-def suits(graph: PlanningGraph) -> bool:
-    return graph.thin and graph.future is None and fits_in_memory(_NUMBERS_IN_FACTORS * len(graph.allowed))
+def suits(graph: PlanningGraph, width: int) -> bool:
+    """Tell whether a wide graph, whose front has `width` lanes, is about as flat as a plane: sqrt(S) across."""
+    states = len(graph.allowed)
+    return graph.wide and width**2 <= 16 * states and fits_in_memory(_NUMBERS_IN_FACTORS * states)
 
 
 def head_start(
     graph: PlanningGraph, probs: np.ndarray, rewards: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """A policy and its bias, by policy iteration. None if the factors are of no use."""
+    """Return a policy and its bias, by policy iteration, or None if the factors are of no use."""
     allowed, (states, actions, slots) = np.asarray(graph.allowed), probs.shape
     rows, sources = np.arange(states), np.arange(states * actions).repeat(slots)
     kernel = csc_array(

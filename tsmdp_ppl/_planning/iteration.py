@@ -6,7 +6,6 @@ entries proves the policy optimal, however h was found. None exists if the optim
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -14,6 +13,7 @@ from jax.scipy.sparse.linalg import bicgstab
 
 from tsmdp_ppl._planning.chains import input_rounding
 from tsmdp_ppl._planning.graph import Optimum, PlanningGraph
+from tsmdp_ppl._planning.improvement import Search, policy_iteration
 
 # Both relative to `_scale`.
 _RESIDUAL = 1e-11
@@ -26,13 +26,13 @@ _ROUGH_ROUNDS, _MAX_ROUNDS = 30, 230
 
 
 def centred(graph: PlanningGraph, rewards: Array) -> tuple[Array, Array]:
-    """The rewards less the one nearest to zero, and that one. None grows more than twofold."""
+    """Return the rewards less the one nearest to zero, and that one. None grows more than twofold."""
     level = rewards.ravel()[jnp.where(graph.allowed, jnp.abs(rewards), jnp.inf).argmin()]
     return rewards - level, level
 
 
 def mean_change(probs: Array, successors: Array) -> Callable[[Array], Array]:
-    """From `values[S]` to their expected change in a step, for rows `[S, ..., K]`. Make it outside a loop.
+    """Return the map from `values[S]` to their mean change in a step of rows `[S, ..., K]`. Call it outside a loop.
 
     Slot by slot and with unchecked indices, it is five times as quick as a sum over the last axis.
     """
@@ -52,7 +52,7 @@ def mean_change(probs: Array, successors: Array) -> Callable[[Array], Array]:
 
 
 def action_values(graph: PlanningGraph, probs: Array, rewards: Array, values: Array) -> Array:
-    """[S, A]: r + P h - h, for `values` h."""
+    """Return `[S, A]`: r + P h - h, for `values` h."""
     return jnp.where(graph.allowed, rewards + mean_change(probs, graph.next_states)(values), -jnp.inf)
 
 
@@ -72,33 +72,30 @@ def value_iteration(
 def iterate(
     graph: PlanningGraph, probs: Array, rewards: Array, guess: Array, bias: Array | None = None
 ) -> Optimum:
-    """Policy iteration from `guess[S]` and any `bias[S]`. Where an evaluation fails, value iteration moves on instead.
+    """Improve `guess[S]`, from any `bias[S]`. Where an evaluation fails, value iteration moves on instead.
 
     While the policy still changes, it is evaluated only roughly, and only a clearly better action is taken.
     """
     rows, given = jnp.arange(len(guess)), rewards
     rewards, level = centred(graph, given)
-    blur = input_rounding(given, level)
+    given_rounding = input_rounding(given, level)
 
-    def improve(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        policy, values, _, rescues, rounds, changed = carry
-        values, helped, solved = _evaluate(
-            graph, probs, rewards, policy, values, changed & (rounds < _ROUGH_ROUNDS)
-        )
+    def improve(search: Search) -> Search:
+        policy, (values, rescues, changed, _) = search.trial, search.notes
+        roughly = changed & (search.rounds < _ROUGH_ROUNDS)
+        values, helped, solved = _evaluate(graph, probs, rewards, policy, values, roughly)
         values = value_iteration(graph, probs, rewards, values, jnp.where(helped, 0, _RESCUE_BACKUPS))
         worth = action_values(graph, probs, rewards, values)
         error = jnp.where(helped & ~solved, jnp.ptp(worth[rows, policy]), 0.0)
-        kept = _tied(worth, rewards, policy, blur + error)[rows, policy]
-        policy, settled = jnp.where(kept, policy, worth.argmax(axis=1)), solved & kept.all()
-        return policy, values, settled, rescues + ~helped, rounds + 1, ~kept.all()
+        kept = _tied(worth, rewards, policy, given_rounding + error)[rows, policy]
+        settled, rescues = solved & kept.all(), rescues + ~helped
+        trial, done = jnp.where(kept, policy, worth.argmax(axis=1)), settled | (rescues >= _patience(graph))
+        return search._replace(trial=trial, done=done, notes=(values, rescues, ~kept.all(), settled))
 
-    no, zero = jnp.array(False), jnp.array(0)
-    first = (guess, jnp.zeros(len(guess)) if bias is None else bias, no, zero, zero, ~no)
-    policy, values, settled, *_ = lax.while_loop(
-        lambda carry: ~carry[2] & (carry[3] < _patience(graph)) & (carry[4] < _MAX_ROUNDS), improve, first
-    )
+    first = jnp.zeros(len(guess)) if bias is None else bias, jnp.array(0), jnp.array(True), jnp.array(False)
+    policy, _, _, (values, _, _, settled), _ = policy_iteration(graph, guess, improve, first, _MAX_ROUNDS)
     worth = action_values(graph, probs, rewards, values)
-    tied, gain = _tied(worth, rewards, policy, blur), worth[rows, policy].mean()
+    tied, gain = _tied(worth, rewards, policy, given_rounding), worth[rows, policy].mean()
     gaps = jnp.where(tied, 0.0, gain - worth)
     return Optimum(
         tied.argmax(axis=1),
@@ -111,20 +108,23 @@ def iterate(
 
 
 def _patience(graph: PlanningGraph) -> int:
-    """How many rescues to try: about as many as cost the same as the elimination that would follow."""
+    """Return how many rescues to try: about as many as cost the same as the elimination that would follow."""
     if graph.ordering is None:
         return _MAX_RESCUES
     affordable = len(graph.ordering.lanes) ** 2 // (graph.next_states.shape[2] * _RESCUE_BACKUPS)
     return max(1, min(affordable, _MAX_RESCUES))
 
 
-def _tied(worth: Array, rewards: Array, policy: Array, blur: Array) -> Array:
+def _tied(worth: Array, rewards: Array, policy: Array, given_rounding: Array) -> Array:
     own = jnp.arange(len(policy)), policy
-    return worth >= worth.max(axis=1, keepdims=True) - _TIE * _scale(rewards[own], worth[own].mean()) - blur
+    return (
+        worth
+        >= worth.max(axis=1, keepdims=True) - _TIE * _scale(rewards[own], worth[own].mean()) - given_rounding
+    )
 
 
 def _scale(reward: Array, gain: Array) -> Array:
-    """A policy's largest reward, unless that dwarfs its gain and its other rewards, as a rare penalty can."""
+    """Return a policy's largest reward, unless that dwarfs its gain and its other rewards, as a rare penalty can."""
     sizes = jnp.abs(reward)
     smallest = jnp.where(sizes > 0, sizes, jnp.inf).min()
     return jnp.minimum(sizes.max(), 1e3 * jnp.maximum(jnp.abs(gain), smallest))
@@ -133,7 +133,7 @@ def _scale(reward: Array, gain: Array) -> Array:
 def _evaluate(
     graph: PlanningGraph, probs: Array, rewards: Array, policy: Array, values: Array, roughly: Array
 ) -> tuple[Array, Array, Array]:
-    """The best values at hand for the policy's bias, whether the method worked, and whether they are its bias."""
+    """Return the best guess at the policy's bias, whether the method worked, and whether the guess is exact."""
     rows = jnp.arange(len(policy))
     drift, reward = mean_change(probs[rows, policy], graph.next_states[rows, policy]), rewards[rows, policy]
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
-from tsmdp_ppl._model.layout import Layout
+from tsmdp_ppl._layout.layout import Layout
 
 
 class EliminationOrder(NamedTuple):
@@ -26,7 +26,7 @@ class EliminationOrder(NamedTuple):
 
 
 def schedule(layout: Layout, possible: np.ndarray) -> EliminationOrder:
-    """The narrowest of a few schedules, for kernels that are zero outside `possible[S, A, K]`."""
+    """Return the narrowest of a few schedules, for kernels that are zero outside `possible[S, A, K]`."""
     states = layout.shape[0]
     moves = possible & layout.allowed[..., None] & (layout.next_states != np.arange(states)[:, None, None])
     source, target = np.nonzero(moves)[0], layout.next_states[moves]
@@ -57,7 +57,7 @@ def _candidate_orders(graph: csr_array) -> list[np.ndarray]:
 
 
 def _entry_steps(graph: csr_array, order: np.ndarray) -> np.ndarray:
-    """For each step, the step at which the state eliminated there joined the front."""
+    """Return, for each step, the step at which the state eliminated there joined the front."""
     step = np.argsort(order)
     entry = np.arange(len(order))
     rows, columns = graph.nonzero()

@@ -1,60 +1,99 @@
-"""The paper's c^OPT(theta), as JAX functions that run under `jit` and `vmap`."""
+"""The choice of a planner, and the compiled program that plans. Every driver shares that program."""
 
 import dataclasses
+from typing import Any
 
-import jax.numpy as jnp
+import jax
+import numpy as np
 from jax import Array
 
-from tsmdp_ppl._planning import discounted, elimination
-from tsmdp_ppl._planning.graph import Optimum, PlanningGraph
-from tsmdp_ppl._planning.iteration import action_values, iterate, value_iteration
-from tsmdp_ppl._planning.stages import backward_induction
-from tsmdp_ppl._util.flow import when
+from tsmdp_ppl._jax.blocks import Lanes, for_each
+from tsmdp_ppl._jax.compiler import Compiled
+from tsmdp_ppl._jax.trees import to_numpy
+from tsmdp_ppl._layout.layout import Layout
+from tsmdp_ppl._planning import factorised
+from tsmdp_ppl._planning.criteria import (
+    WORKING_COPIES,
+    Average,
+    BestInClass,
+    DiscountedSum,
+    FiniteHorizon,
+    Planner,
+    UntilTerminal,
+)
+from tsmdp_ppl._planning.dead_ends import exits
+from tsmdp_ppl._planning.graph import PlanningGraph
+from tsmdp_ppl._planning.ordering import schedule
+from tsmdp_ppl._util.checks import fits_in_memory, require_memory
 
-_FIRST_BACKUPS = 30
+TOO_WIDE = (
+    "iteration did not settle, because the chain mixes slowly or the gain differs between states, and the "
+    "exact method does not fit in memory; use fewer states"
+)
+# Elimination takes S x W^2 operations and iteration about this many times S x K.
+_PRODUCTS = 400
+_CHEAP_ELIMINATION, _MANY_PLANS = 2e7, 50
+# In an MDP with more numbers than this, the cost of a call does not show beside that of a plan.
+_FEW_NUMBERS, _BLOCK_WIDTH = 4096, 16
 
 
-def plan(
-    graph: PlanningGraph, probs: Array, rewards: Array, guess: Array | None = None, bias: Array | None = None
-) -> Optimum:
-    """The optimal policy. Ties go to the lowest action, or to the first policy of a restricted class.
+def planner_for(
+    layout: Layout, possible: np.ndarray, *, may_iterate: bool = True, for_draws: bool = False
+) -> Planner:
+    """Pick the criterion's object and its method, for kernels that are zero outside `possible[S, A, K]`.
 
-    `guess[S]`, such as the policy of a similar MDP, takes the place of value iteration. A wide graph's
-    planner for the average also starts from any `bias[S]`.
+    In continuous time the graph is `uniformised`'s. A planner `for_draws` is used so often that iteration repays
+    its compiling at a smaller size.
     """
-    if graph.length:
-        return backward_induction(graph, probs, rewards)
-    if graph.policies is not None:
-        return elimination.best_in_class(graph, graph.policies, probs, rewards)
-    start = first_guess(graph, probs, rewards) if guess is None else guess
-    if graph.future is not None:
-        return discounted.plan(graph, probs, rewards, start)
-    if not graph.wide:
-        return elimination.policy_iteration(graph, probs, rewards, start)
-    result = iterate(graph, probs, rewards, start, bias)
-    if graph.ordering is None:
-        return result
-    return when(
-        result.unverified.any(), lambda _: elimination.policy_iteration(graph, probs, rewards, start), result
-    )
-
-
-def first_guess(graph: PlanningGraph, probs: Array, rewards: Array) -> Array:
-    """[S]: the greedy policy after a few backups of value iteration."""
-    if graph.future is not None:
-        return discounted.first_guess(graph, probs, rewards)
-    rewards = rewards - jnp.where(graph.allowed, rewards, -jnp.inf).max()
-    values = value_iteration(graph, probs, rewards, jnp.zeros(len(rewards)), _FIRST_BACKUPS)
-    return action_values(graph, probs, rewards, values).argmax(axis=1)
-
-
-def follow(graph: PlanningGraph, probs: Array, rewards: Array, policy: Array) -> tuple[Array, Array]:
-    """[S]: the gains or the values of a policy; and whether they could not be verified."""
-    if graph.length:
-        found = backward_induction(graph, probs, rewards, policy)
-    elif graph.future is not None and graph.future.exits is not None:
-        return discounted.episode_values(graph, probs, rewards, policy), jnp.array(False)
+    if layout.timed:
+        own = np.broadcast_to(np.arange(layout.shape[0])[:, None, None], (*layout.shape[:2], 1))
+        possible = np.concatenate(
+            [np.broadcast_to(possible, layout.shape), layout.allowed[..., None]], axis=-1
+        )
+        layout = dataclasses.replace(layout, next_states=np.concatenate([layout.next_states, own], axis=-1))
+    possible, ordering, wide, width = possible & ~layout.terminal[:, None, None], None, False, 0
+    ways_out: Any = exits(layout, possible) if layout.open_ended else None
+    if not layout.length:
+        (states, _, slots), ordering = layout.shape, schedule(layout, possible)
+        width, plans = len(ordering.lanes), _MANY_PLANS if for_draws else 1
+        costly = width**2 > _PRODUCTS * slots and plans * states * width**2 > _CHEAP_ELIMINATION
+        # Only elimination tells a policy that never ends from one that is slow to.
+        wide = may_iterate and costly and layout.policies is None and not layout.open_ended
+        if not wide:
+            require_memory(
+                WORKING_COPIES * states * width,
+                f"planning over {states:,} states, {width - 1:,} of which must be solved together,",
+                "use fewer states, or fewer successors for each",
+            )
+        ordering = ordering if fits_in_memory(WORKING_COPIES * states * width) else None
+    arrays: Any = layout.next_states, layout.allowed, layout.start_state, layout.start_probs, ordering
+    graph = PlanningGraph(*arrays, wide=wide, timed=layout.timed)  # type: ignore[misc]
+    ends: Any = layout.discount, layout.terminal if layout.terminal.any() else None
+    planner: Planner
+    if layout.length:
+        planner = FiniteHorizon(graph, False, ends[0], ends[1], layout.length)
+    elif layout.open_ended:
+        planner = UntilTerminal(graph, False, ends[0], ends[1], ways_out)
+    elif layout.criterion:
+        planner = DiscountedSum(graph, False, *ends)
+    elif layout.policies is not None:
+        planner = BestInClass(graph, False, policies=layout.policies)
     else:
-        only = policy[:, None] == jnp.arange(rewards.shape[1])
-        found = plan(dataclasses.replace(graph, allowed=only, policies=None), probs, rewards, policy)
-    return found.gains, found.unverified.any()
+        planner = Average(graph, False, factorised.suits(graph, width))
+    return jax.device_put(to_numpy(planner))
+
+
+def starting_afresh(planner: Planner) -> Planner:
+    return dataclasses.replace(planner, afresh=jax.device_put(np.True_))
+
+
+def usual_lanes(layout: Layout) -> Lanes:
+    """Return how MDPs of this size go through a program on the CPU. It is the same for every driver."""
+    numbers = layout.next_states.size + (layout.length or 0) * layout.allowed.size
+    return Lanes(_BLOCK_WIDTH if numbers <= _FEW_NUMBERS else 1)
+
+
+@Compiled
+def plan(planner: Any, lanes: Lanes, due: Array, tables: Any, last: Any) -> tuple[Any, Any]:
+    """Return blocks of plans and of optima. Only the runs that are `due[W]` get new ones."""
+    return for_each(planner.replan, lanes, due, (tables, last), (last, None))

@@ -1,27 +1,29 @@
 """`solve`: the planner for one known MDP."""
 
 import dataclasses
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from tsmdp_ppl._model.criteria import measure
-from tsmdp_ppl._model.layout import Layout
+from tsmdp_ppl._jax.blocks import block_of, unpack
+from tsmdp_ppl._jax.compiler import Compiled
+from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._jax.trees import picked, to_numpy
+from tsmdp_ppl._layout.criteria import measure
+from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.mdp import MDP, layout_of
 from tsmdp_ppl._planning import factorised
+from tsmdp_ppl._planning.criteria import Average, Planner
 from tsmdp_ppl._planning.dead_ends import endless, idle_states, misfit
-from tsmdp_ppl._planning.graph import TOO_WIDE, Optimum, PlanningGraph, make_graph, uniformised
-from tsmdp_ppl._planning.planner import plan
+from tsmdp_ppl._planning.graph import Tables, no_plan, uniformised
+from tsmdp_ppl._planning.planner import TOO_WIDE, plan, planner_for, starting_afresh, usual_lanes
 from tsmdp_ppl._util.checks import first
-from tsmdp_ppl._util.compiler import Compiled
 from tsmdp_ppl._util.errors import TSMDPError
-from tsmdp_ppl._util.precision import float64, to_numpy
 from tsmdp_ppl._util.text import variable_names
 
 T = TypeVar("T")
-_FEW_NUMBERS = 10_000  # an MDP that needs no more is solved in less time than it takes to check its tables
-_PLANNERS = {small: Compiled(plan, brief=small) for small in (False, True)}
+_with_head_start = Compiled(Average.plan)
 
 
 class UndefinedError(TSMDPError, AttributeError):
@@ -75,7 +77,7 @@ class Solution:
         return value
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each state, and for each stage if there are any: its variables, its action's, and its values."""
+        """Return a row for each state, and for any stages: its variables, its action's, and its values."""
         values = {"value": self._by_stage} if self._mdp.criterion else {"gain": self.gains, "bias": self.bias}
         return policy_frame(layout_of(self._mdp), self.policy, values)
 
@@ -84,7 +86,7 @@ class Solution:
 
 
 def policy_frame(layout: Layout, policy: np.ndarray, columns: dict[str, np.ndarray]) -> pd.DataFrame:
-    """A row for each entry of a policy: any stage, the state's and the action's variables, and these `columns`."""
+    """Return a row for each entry of a policy: any stage, the state's and action's variables, and the `columns`."""
     stage, state = np.divmod(np.arange(policy.size), layout.shape[0])
     parts = layout.states.frame().iloc[state], layout.actions.frame().iloc[policy.ravel()]
     frame = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
@@ -105,7 +107,7 @@ def mdp_of(solution: Solution) -> MDP:
 
 
 def solve(mdp: MDP) -> Solution:
-    """The policy that is best from every state under the MDP's criterion, verified, or an error."""
+    """Return the policy that is best from every state under the MDP's criterion, verified, or an error."""
     solution = solve_quietly(mdp)
     # In a process that ends, the bias still ranks the actions by what they earn on the way. But the members of a
     # policy class are ranked by their gains alone.
@@ -116,50 +118,58 @@ def solve(mdp: MDP) -> Solution:
 
 @float64
 def solve_quietly(mdp: MDP) -> Solution:
-    """As `solve`, but without asking whether the criterion suits the MDP."""
+    """Do what `solve` does, without asking whether the criterion suits the MDP."""
     if not isinstance(mdp, MDP):
         raise TSMDPError(f"solve needs an MDP, such as family.at(...), not a {type(mdp).__name__}")
     layout, probs = _without_zeros(mdp)
-    graph = make_graph(layout, probs > 0)
-    result = _optimum(graph, uniformised(mdp.allowed, probs, mdp.rates), mdp.rewards)
-    gains, bias, unverified = np.asarray(result.gains), np.asarray(result.bias), np.asarray(result.unverified)
+    planner = planner_for(layout, probs > 0)
+    result = _optimum(layout, planner, Tables(uniformised(mdp.allowed, probs, mdp.rates), mdp.rewards))
+    graph, values, value_function, unverified = (
+        planner.graph,
+        result.values,
+        result.value_function,
+        result.unverified,
+    )
     if layout.open_ended:
-        _require_ending(mdp, gains, np.asarray(result.optimal), unverified)
+        _require_ending(mdp, values, result.optimal, unverified)
     if unverified.any() and graph.wide and graph.ordering is None:
         raise TSMDPError(f"no policy could be verified as optimal: {TOO_WIDE}")
     if unverified.any():
         cause = (
-            f"the values, of up to {np.abs(gains).max():.3g}, dwarf the rewards too far for float64 to rank the "
+            f"the values, of up to {np.abs(values).max():.3g}, dwarf the rewards too far for float64 to rank the "
             "actions; use a lower discount, shorter episodes, or the long-run average"
             if mdp.criterion
             else f"some move is so rare that the chain mixes too slowly for float64 (the bias spans "
-            f"{np.ptp(bias):.3g}); set negligible probabilities to zero, or use fewer states"
+            f"{np.ptp(value_function):.3g}); set negligible probabilities to zero, or use fewer states"
         )
         raise TSMDPError(
             f"the policy could not be verified as optimal in {layout_of(mdp).state_label(*first(unverified))}: {cause}"
         )
-    value = float(gains[mdp.start_state] if layout.start_probs is None else gains @ layout.start_probs)
+    value = float(values[mdp.start_state] if layout.start_probs is None else values @ layout.start_probs)
     tick_rate = 1 if mdp.rates is None else mdp.rates.max()
     return Solution(
-        policy=layout.actions.marked(np.asarray(result.policy)),
+        policy=layout.actions.marked(result.policy),
         gaps=np.where(mdp.allowed, result.gaps, np.inf),
-        optimal_actions=np.asarray(result.optimal),
+        optimal_actions=result.optimal,
         value=value,
-        values=gains,
+        values=values,
         _mdp=mdp,
-        _by_stage=bias if mdp.criterion else gains,
-        _bias=None if mdp.criterion else (bias - bias[mdp.start_state]) / tick_rate,
+        _by_stage=value_function if mdp.criterion else values,
+        _bias=None if mdp.criterion else (value_function - value_function[mdp.start_state]) / tick_rate,
     )
 
 
-def _optimum(graph: PlanningGraph, probs: np.ndarray, rewards: np.ndarray) -> Optimum:
-    planner = _PLANNERS[graph.numbers_held <= _FEW_NUMBERS]
-    if factorised.suits(graph) and (start := factorised.head_start(graph, probs, rewards)):
+def _optimum(layout: Layout, planner: Planner, tables: Tables) -> Any:
+    graph, lanes = planner.graph, usual_lanes(layout)
+    if isinstance(planner, Average) and planner.thin and (start := factorised.head_start(graph, *tables)):
         # Elimination is now unlikely to be needed, and compiling it would take most of the time.
-        found = to_numpy(planner(dataclasses.replace(graph, ordering=None), probs, rewards, *start))
+        iterating = dataclasses.replace(planner, graph=dataclasses.replace(graph, ordering=None))
+        found = to_numpy(_with_head_start(iterating, tables, *start))
         if graph.ordering is None or not found.unverified.any():
             return found
-    return to_numpy(planner(graph, probs, rewards))
+    blocks = block_of([tables], lanes.width), block_of([no_plan(layout)], lanes.width)
+    _, optima = plan(starting_afresh(planner), lanes, np.arange(lanes.width) == 0, *blocks)
+    return to_numpy(picked(unpack(optima), 0))
 
 
 def _require_ending(mdp: MDP, values: np.ndarray, tied: np.ndarray, unverified: np.ndarray) -> None:
@@ -170,7 +180,7 @@ def _require_ending(mdp: MDP, values: np.ndarray, tied: np.ndarray, unverified: 
 
 
 def _without_zeros(mdp: MDP) -> tuple[Layout, np.ndarray]:
-    """The layout and probabilities, in fewer slots if the kernel is large and nearly all zero."""
+    """Return the layout and probabilities, in fewer slots if the kernel is large and nearly all zero."""
     if mdp.probs.shape[2] <= 64:
         return layout_of(mdp), mdp.probs
     taken = mdp.probs > 0
@@ -186,7 +196,7 @@ def _without_zeros(mdp: MDP) -> tuple[Layout, np.ndarray]:
 
 
 def lost_gain(mdp: MDP, solution: Solution, start: int | None = None) -> np.ndarray:
-    """[S]: the gain from the start less each state's, and exactly zero where they differ only by rounding."""
+    """Return `[S]`: the gain from the start less each state's, and exactly zero where they differ only by rounding."""
     gain = solution.gain if start is None else solution.gains[start]
     lost, size = gain - solution.gains, abs(gain) + np.abs(solution.gains)
     rounding = 2.0**-50 * size + 1e-12 * np.minimum(size, np.ptp(mdp.rewards[mdp.allowed]))

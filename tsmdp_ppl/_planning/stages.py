@@ -6,15 +6,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from tsmdp_ppl._planning.graph import Optimum, PlanningGraph
-from tsmdp_ppl._planning.sums import ROUNDING, Problem, make_problem
+from tsmdp_ppl._planning.sums import ROUNDING, Problem
 
 
 def backward_induction(
-    graph: PlanningGraph, probs: Array, rewards: Array, only: Array | None = None
+    graph: PlanningGraph, problem: Problem, discount: Array, length: int, only: Array | None = None
 ) -> Optimum:
-    """The best policy for each stage, or the values of the policy `only[length, S]`."""
-    problem: Problem = make_problem(graph, probs, rewards)
-    states, actions = rewards.shape
+    """Return the best policy for each stage, or the values of the policy `only[length, S]`."""
+    states, actions = problem.rewards.shape
 
     def back(later: tuple[Array, Array], taken: Array | None) -> tuple[Any, Any]:
         worth, size = (
@@ -27,11 +26,10 @@ def backward_induction(
         values = worth.max(axis=1)
         gaps = values[:, None] - worth
         own_size = jnp.where(gaps == 0, size, 0.0).max(axis=1)
-        tied = gaps <= ROUNDING * (size + own_size[:, None]) + problem.blur
+        tied = gaps <= ROUNDING * (size + own_size[:, None]) + problem.given_rounding
         return (values, own_size), (tied.argmax(axis=1), values, jnp.where(tied, 0.0, gaps), tied)
 
     nothing = jnp.zeros(states), jnp.zeros(states)
-    policy, values, gaps, tied = lax.scan(back, nothing, only, graph.length, reverse=True)[1]
-    assert graph.future is not None
-    values += problem.level * jnp.cumsum(graph.future.discount ** jnp.arange(len(values)))[::-1, None]
+    policy, values, gaps, tied = lax.scan(back, nothing, only, length, reverse=True)[1]
+    values += problem.level * jnp.cumsum(discount ** jnp.arange(len(values)))[::-1, None]
     return Optimum(policy, values[0], values, gaps, tied, ~jnp.isfinite(values[0]))

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.scipy.sparse.linalg import bicgstab
 
 from tsmdp_ppl._planning.chains import input_rounding, sums_until_end
-from tsmdp_ppl._planning.graph import PlanningGraph
+from tsmdp_ppl._planning.graph import PlanningGraph, Tables
 from tsmdp_ppl._planning.iteration import centred, mean_change
 
 # Numbers closer than this, relative to the terms that they are sums of, are tied.
@@ -26,7 +26,8 @@ class Problem(NamedTuple):
     ending: Array  # [S] the chance of ending instead
     rewards: Array  # [S, A] less the level; zero in a terminal state
     level: Array  # [] zero if there are terminal states, since a constant then changes what is best
-    blur: Array  # [] the rounding of the rewards as they were given
+    given_rounding: Array  # [] the rounding of the rewards as they were given
+    has_terminal: bool
 
 
 class Sums(NamedTuple):
@@ -38,28 +39,31 @@ class Sums(NamedTuple):
     steps: Any = None
 
 
-def make_problem(graph: PlanningGraph, probs: Array, rewards: Array) -> Problem:
-    assert graph.future is not None
-    discount, terminal, _ = graph.future
+def make_problem(graph: PlanningGraph, tables: Tables, discount: Any, terminal: Array | None) -> Problem:
+    probs, rewards = tables
     if terminal is None:
         above, level = centred(graph, rewards)
         ending = jnp.full(len(rewards), 1 - discount)
-        return Problem(discount * probs, ending, above, level, input_rounding(rewards, level))
+        return Problem(discount * probs, ending, above, level, input_rounding(rewards, level), False)
     going_on, none = discount * ~terminal, jnp.zeros(())
-    return Problem(going_on[:, None, None] * probs, 1 - going_on, rewards * ~terminal[:, None], none, none)
+    return Problem(
+        going_on[:, None, None] * probs, 1 - going_on, rewards * ~terminal[:, None], none, none, True
+    )
 
 
 def advantages(graph: PlanningGraph, problem: Problem, values: Array) -> Array:
-    """[S, A]: Q - V for these `values`, from differences, so that staying in place loses no digits."""
+    """Return `[S, A]`: Q - V for these `values`, from differences, so that staying in place loses no digits."""
     change = values[graph.next_states] - values[:, None, None]
     found = problem.rewards + jnp.sum(problem.weights * change, axis=-1) - (problem.ending * values)[:, None]
     return jnp.where(graph.allowed, found, -jnp.inf)
 
 
-def by_elimination(graph: PlanningGraph, problem: Problem, policy: Array) -> Sums:
-    assert graph.ordering is not None and graph.future is not None
+def by_elimination(
+    graph: PlanningGraph, problem: Problem, policy: Array, *, may_not_end: bool = False
+) -> Sums:
+    assert graph.ordering is not None
     reward = problem.rewards[jnp.arange(len(policy)), policy]
-    terms = [reward, abs(reward)] + [problem.ending, 1 - problem.ending] * (graph.future.exits is not None)
+    terms = [reward, abs(reward)] + [problem.ending, 1 - problem.ending] * may_not_end
     values, size, *others = sums_until_end(
         graph.ordering, problem.weights, problem.ending, policy, jnp.stack(terms, axis=1)
     )[0].T
@@ -67,7 +71,7 @@ def by_elimination(graph: PlanningGraph, problem: Problem, policy: Array) -> Sum
 
 
 def never_ending_costs(graph: PlanningGraph, problem: Problem, policy: Array, sums: Sums) -> Array:
-    """[S]: whether the policy may enter a loop that it never leaves, and whose rewards are not all zero."""
+    """Return `[S]`: whether the policy may enter a loop that it never leaves, and whose rewards are not all zero."""
     assert graph.ordering is not None
     own = jnp.arange(len(policy)), policy
     chain = graph.ordering, problem.weights, problem.ending, policy
@@ -79,7 +83,7 @@ def never_ending_costs(graph: PlanningGraph, problem: Problem, policy: Array, su
 
 
 def by_iteration(graph: PlanningGraph, problem: Problem, policy: Array, values: Array) -> Sums:
-    """By BiCGSTAB from earlier `values`, for a discount under 1. Where that breaks down, backups move on instead."""
+    """Evaluate by BiCGSTAB from earlier `values`, under a discount. Where that breaks down, backups move on."""
     own = jnp.arange(len(policy)), policy
     change, reward = mean_change(problem.weights[own], graph.next_states[own]), problem.rewards[own]
 
@@ -87,7 +91,7 @@ def by_iteration(graph: PlanningGraph, problem: Problem, policy: Array, values: 
         return problem.ending * values - change(values)
 
     def scale(values: Array) -> Array:
-        """As for the average: the largest reward, unless a rare penalty dwarfs the rest."""
+        """Return the largest reward, unless a rare penalty dwarfs the rest."""
         smallest = jnp.where(reward != 0, abs(reward), jnp.inf).min()
         usual = jnp.maximum(abs(problem.ending * values).min(), smallest)
         return jnp.minimum(abs(reward).max(), 1e3 * usual)
@@ -101,7 +105,7 @@ def by_iteration(graph: PlanningGraph, problem: Problem, policy: Array, values: 
         values, rescues = carry
         left = reward - spent(values)
         # Values share a part that grows with 1 / (1 - discount). Its own unknown keeps the system well conditioned.
-        boost = 0 if graph.future is None or graph.future.terminal is not None else 1 / problem.ending[0]
+        boost = 0 if problem.has_terminal else 1 / problem.ending[0]
         found, _ = bicgstab(lambda x: spent(x + boost * x[0]), left, tol=1e-8, maxiter=_KRYLOV_STEPS)
         refined = values + found + boost * found[0]
         helped = jnp.isfinite(refined).all() & (abs(reward - spent(refined)).max() < abs(left).max() / 10)

@@ -9,28 +9,34 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tsmdp_ppl._algorithm import TSMDP
+from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._io import agent_file
-from tsmdp_ppl._learners.base import Learner, require_learner, rule_of
-from tsmdp_ppl._learners.diagnostics import current_draw, health_concerns, health_of
+from tsmdp_ppl._io.logs.evidence import history_of, objection
+from tsmdp_ppl._io.logs.reader import Log
+from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._jax.trees import to_numpy
+from tsmdp_ppl._learners.base import Learner, current_draw, require_learner, rule_of
+from tsmdp_ppl._learners.clock import Clock, tick
+from tsmdp_ppl._learners.diagnostics import health_of
 from tsmdp_ppl._learners.epochs import Episode
 from tsmdp_ppl._learners.known_rewards import needs_truth
-from tsmdp_ppl._learners.state import AgentState, Clock, start, tick
-from tsmdp_ppl._model.data import History, checked_history
+from tsmdp_ppl._learners.state import AgentState, first_agent
+from tsmdp_ppl._learners.thompson import TSMDP
+from tsmdp_ppl._model.data import checked_history
+from tsmdp_ppl._model.paid_rewards import spanning_values
 from tsmdp_ppl._model.support import assured, possible_slots, why_impossible
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._run import agent_concerns
-from tsmdp_ppl._run.live import absorb, catch_up, live_action
-from tsmdp_ppl._run.loop import MAX_OBSERVED
+from tsmdp_ppl._run.live import MAX_PENDING, absorb, live_action, next_epoch, take_in
+from tsmdp_ppl._sampling import health
 from tsmdp_ppl._util.checks import finite_number, read_only, whole_number
 from tsmdp_ppl._util.errors import TSMDPError, warn
-from tsmdp_ppl._util.precision import float64
 
 _Named = int | str | Mapping[str, Any]
 
 
 class Agent:
-    """Live control, one step at a time, by the same compiled loop that `simulate` runs.
+    """Live control, one step at a time, by the programs that `simulate` draws and plans with.
 
     States and actions are indices, the model's names, or dicts of its variables. A call that raises leaves the
     agent unchanged.
@@ -38,7 +44,7 @@ class Agent:
     Args:
         learner: such as `TSMDP(mdp)`.
         seed: fixes the agent's random draws.
-        counts: transitions observed earlier, from `read_log` or `mdp.counts`.
+        counts: transitions observed earlier: a `Log`, or counts from `read_log` or `mdp.counts`.
         rewards: their reward statistics `[S, A, 3]`, if the model learns from rewards.
         times: the time that they spent in each row `[S, A]`, in continuous time.
     """
@@ -57,20 +63,18 @@ class Agent:
         learner: Learner,
         *,
         seed: int = 0,
-        counts: ArrayLike | None = None,
+        counts: ArrayLike | Log | None = None,
         rewards: ArrayLike | None = None,
         times: ArrayLike | None = None,
     ) -> None:
         require_learner("Agent", learner)
-        family, given = family_of(learner.mdp), (counts, rewards, times)
-        self._start(
-            learner, seed, None if all(part is None for part in given) else checked_history(family, *given)
-        )
+        given = counts, rewards, times
+        self._start(learner, seed, None if all(part is None for part in given) else _batch(learner, *given))
 
     @classmethod
     @float64
     def load(cls, path: str | os.PathLike[str], learner: Learner) -> "Agent":
-        """The agent that `save` wrote. `learner` must be the same algorithm, on the same model.
+        """Return the agent that `save` wrote. `learner` must be the same algorithm, on the same model.
 
         An agent that was saved under the epoch rule `"guarded"` keeps it, unless `learner` names a rule.
         """
@@ -82,7 +86,7 @@ class Agent:
     @classmethod
     @float64
     def migrate(cls, path: str | os.PathLike[str], learner: Learner, *, seed: int = 0) -> "Agent":
-        """A new agent, for a changed model or learner, that knows all that the saved one observed.
+        """Return a new agent, for a changed model or learner, that knows all that the saved one observed.
 
         States and actions are matched by name. An observation that the new model cannot hold is an error. Under a
         half-life each observation keeps its weight, so the saved agent must have had the same half-life.
@@ -94,7 +98,7 @@ class Agent:
         return agent
 
     def act(self, state: _Named) -> int:
-        """The index of the action that this epoch's policy advises. It changes nothing.
+        """Return the index of the action that this epoch's policy advises. It changes nothing.
 
         A stochastic policy's action is drawn, and stays the same until the next step is observed.
         """
@@ -132,7 +136,7 @@ class Agent:
             self._slots[outcome] = self._vetted_slot(*outcome)
         if reward is not None and not self._family.program.reward_law:
             agent_concerns.require_models_reward(self._family, seen[:2], reward, measured)
-        if len(self._pending) == MAX_OBSERVED:
+        if len(self._pending) == MAX_PENDING:
             self._settled, self._pending = self._current, []
         row = seen[:2]
         step, visits = (*row, self._slots[outcome], seen[2], measured), self._visits.item(row) + 1
@@ -145,7 +149,11 @@ class Agent:
             self._settled.visits_before.item(*row),
         )
         if clock.ended:
-            self._adopt(self._begun(step))
+            self._adopt(
+                next_epoch(
+                    self._learner, take_in(self._learner, self._settled, [*self._pending, step], clock)
+                )
+            )
         else:
             self._pending.append(step)
             self._clock, self._visits[row] = clock, visits
@@ -156,20 +164,16 @@ class Agent:
         if not self._layout.episodic:
             raise TSMDPError("end_episode needs a model with criterion=tp.Episodes(...)")
         if self._clock.stage:
-            agent = self._current
-            ends = {
-                "stage": 0,
-                "episodes": self._clock.episodes + 1,
-                "ended": isinstance(self._rule, Episode),
-            }
-            clock = agent.clock._replace(**jax.tree.map(np.asarray, ends))
-            self._adopt(catch_up(self._learner, agent._replace(clock=clock), [], begin=True))
+            agent, ends = self._current, {"stage": 0, "episodes": self._clock.episodes + 1}
+            agent = agent._replace(clock=agent.clock._replace(**to_numpy(ends)))
+            self._adopt(next_epoch(self._learner, agent) if isinstance(self._rule, Episode) else agent)
 
+    @float64
     def add_counts(
-        self, counts: ArrayLike, rewards: ArrayLike | None = None, *, times: ArrayLike | None = None
+        self, counts: ArrayLike | Log, rewards: ArrayLike | None = None, *, times: ArrayLike | None = None
     ) -> None:
-        """Learn from a batch of transitions that the agent has not seen, and begin a new epoch."""
-        self._adopt(self._begun(batch=checked_history(self._family, counts, rewards, times)))
+        """Learn from a `Log`, or from counts, of transitions that the agent has not seen, and begin a new epoch."""
+        self._adopt(self._after(_batch(self._learner, counts, rewards, times)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the agent's whole state. A crash leaves any earlier file at `path` as it was."""
@@ -213,7 +217,7 @@ class Agent:
     @property
     def draw(self) -> dict[str, np.ndarray]:
         """This epoch's parameters, by site."""
-        return current_draw(self._learner, self._current)
+        return current_draw(self._learner, self._settled.memory)
 
     @property
     def policy(self) -> np.ndarray:
@@ -226,7 +230,7 @@ class Agent:
     @property
     def health(self) -> dict[str, Any]:
         """The sampler's diagnostics, and the number of epochs cut, since the agent was first made."""
-        return {"epochs_cut": int(self._current.clock.cut), **health_of(self._current)}
+        return {"epochs_cut": self._clock.cut, **health_of(self._learner, self._current.memory)}
 
     def __repr__(self) -> str:
         learner = f"{type(self._learner).__name__} on {self._learner.mdp.name}"
@@ -236,16 +240,13 @@ class Agent:
         self, learner: Learner, seed: int, batch: History | None, weights: History | None = None
     ) -> None:
         self._attach(learner)
-        state = start(learner, whole_number("seed", seed))
+        state = first_agent(learner, whole_number("seed", seed))
         state = state if batch is None else absorb(learner, state, batch, weights)
-        self._adopt(catch_up(learner, state, [], begin=True))
+        self._adopt(next_epoch(learner, state))
 
     def _resume(self, learner: Learner, saved: AgentState, reached: int | None) -> None:
         self._attach(learner)
-        # An older file may hold a policy that was not verified. A new epoch replaces it.
-        if doubtful := bool(saved.unverified_plans > 0):
-            saved = saved._replace(clock=saved.clock._replace(ended=np.array(True)))  # type: ignore[arg-type]
-        self._adopt(catch_up(learner, saved, [], begin=doubtful))
+        self._adopt(next_epoch(learner, saved) if saved.clock.ended else saved)
         self._reached = reached
 
     def _attach(self, learner: Learner) -> None:
@@ -265,22 +266,19 @@ class Agent:
     @property
     def _current(self) -> AgentState:
         return (
-            catch_up(self._learner, self._settled, self._pending, begin=False)
+            take_in(self._learner, self._settled, self._pending, self._clock)
             if self._pending
             else self._settled
         )
 
-    def _begun(self, *steps: tuple[float, ...], batch: History | None = None) -> AgentState:
-        """The state at the start of the next epoch, if that came after a further step, or a batch."""
-        agent, waiting = self._settled, [*self._pending, *steps]
-        if batch is not None:
-            agent, waiting = absorb(self._learner, self._current, batch), []
-        return catch_up(self._learner, agent, waiting, begin=True)
+    def _after(self, batch: History) -> AgentState:
+        """Return the state at the start of the epoch that a batch would begin."""
+        return next_epoch(self._learner, absorb(self._learner, self._current, batch))
 
     def _adopt(self, agent: AgentState) -> None:
         """Warnings come first, since a filter may turn them into errors."""
         clock = jax.tree.map(lambda field: field.item(), agent.clock)
-        for concern in health_concerns(health_of(agent), int(clock.epochs)):
+        for concern in health.concerns(health_of(self._learner, agent.memory), int(clock.epochs)):
             if concern not in self._warned:
                 self._warned.add(concern)
                 warn(f"by epoch {clock.epochs}, {concern}")
@@ -288,7 +286,7 @@ class Agent:
         self._visits, self._policy = np.array(agent.history.visits), read_only(np.array(agent.policy))
 
     def _vetted_slot(self, state: int, action: int, next_state: int, reward: float | None) -> int:
-        """Where an outcome that is new to this agent is counted, if it can be."""
+        """Return where an outcome that is new to this agent is counted, if it can be."""
         slot = int(possible_slots(self._family, *np.array([[state], [action], [next_state]]))[0])
         if slot < 0:
             raise TSMDPError(why_impossible(self._family, state, action, next_state))
@@ -299,7 +297,7 @@ class Agent:
             if reward is not None:
                 batch.rewards[state, action] = 1, reward, reward**2
             try:
-                self._begun(batch=batch)
+                self._after(batch)
             except TSMDPError as error:
                 label = self._layout.transition_label(state, action, next_state)
                 paying = "" if reward is None else f" with reward {reward:g}"
@@ -334,3 +332,10 @@ class Agent:
                 "a duration was given, but the model is in discrete time; tp.jumps makes one that uses it"
             )
         return finite_number("duration=, the time that was spent in the state,", duration)
+
+
+def _batch(learner: Learner, given: Any, rewards: Any, times: Any) -> History:
+    history = history_of(family := family_of(learner.mdp), given, rewards, times)
+    if isinstance(given, Log) and (refusal := objection(family, given, *spanning_values(family))):
+        raise TSMDPError(refusal)
+    return history

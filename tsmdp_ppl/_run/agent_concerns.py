@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tsmdp_ppl._learners.known_rewards import fixed_rewards, spanning_values
+from tsmdp_ppl._jax.memo import memoized
 from tsmdp_ppl._model.family import Family
+from tsmdp_ppl._model.paid_rewards import fixed_rewards, spanning_values
 from tsmdp_ppl._model.support import conceivable
 from tsmdp_ppl._planning.dead_ends import exits, misfit
 from tsmdp_ppl._util.errors import TSMDPError
-from tsmdp_ppl._util.memo import memoized
 
 _MEMBERS_TRIED = 16
 

@@ -8,14 +8,15 @@ import numpy as np
 
 from tsmdp_ppl._io.runs_file import CURVES, Outcome
 from tsmdp_ppl._learners.base import Learner, rule_of
-from tsmdp_ppl._learners.diagnostics import health_concerns
 from tsmdp_ppl._learners.epochs import Return
-from tsmdp_ppl._learners.known_rewards import KnownRewards, fixed_rewards, needs_truth
+from tsmdp_ppl._learners.known_rewards import KnownRewards, needs_truth
 from tsmdp_ppl._model.mdp import MDP
+from tsmdp_ppl._model.paid_rewards import fixed_rewards
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._planning.dead_ends import misfit
 from tsmdp_ppl._run.environment import aligned_probs
 from tsmdp_ppl._run.scenario import Scenario
+from tsmdp_ppl._sampling import health
 from tsmdp_ppl._util.errors import TSMDPError
 
 _STALLED = (
@@ -25,7 +26,7 @@ _STALLED = (
 
 
 def checked_learner(learner: Learner, scenario: Scenario, truths: Mapping[int, tuple[MDP, ...]]) -> Learner:
-    """The learner as it is to play in these truths, by seed and phase. Raise an error if the run would mislead.
+    """Return the learner as it is to play in these truths, by seed and phase. Refuse a run that would mislead.
 
     A rival that was given no table of rewards is told the truth's, wherever those are not the model's.
     """
@@ -53,11 +54,11 @@ def checked_learner(learner: Learner, scenario: Scenario, truths: Mapping[int, t
 
 
 def concerns(learner: Learner, outcomes: list[Outcome], horizon: int) -> Iterator[str]:
-    """The warnings about the sampler's health, and about epochs under the paper's rule that did not end."""
+    """Yield the warnings about the sampler's health, and about epochs under the paper's rule that did not end."""
     affected: dict[str, list[int]] = collections.defaultdict(list)
     epochs = [int(outcome.records[-1, CURVES.index("epochs")]) for outcome in outcomes]
     for outcome, begun in zip(outcomes, epochs, strict=True):
-        found = health_concerns(outcome.numbers, begun)
+        found = health.concerns(outcome.numbers, begun)
         if isinstance(rule_of(learner), Return) and outcome.numbers["longest_epoch"] >= max(200, horizon / 4):
             found = [*found, _STALLED]
         for concern in found:
@@ -67,6 +68,6 @@ def concerns(learner: Learner, outcomes: list[Outcome], horizon: int) -> Iterato
         yield f"in {len(where)} of {len(outcomes)} seeds ({listed}), {concern}"
     # Trouble that is too rare to stand out in one short run still biases the mean of many.
     pooled = {name: sum(outcome.numbers[name] for outcome in outcomes) for name in outcomes[0].numbers}
-    for concern in health_concerns(pooled, sum(epochs)):
+    for concern in health.concerns(pooled, sum(epochs)):
         if concern not in affected:
             yield f"over all seeds together, {concern}"

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tsmdp_ppl._learners.state import START_STREAM
-from tsmdp_ppl._model.criteria import criterion_text
+from tsmdp_ppl._jax.keys import START_STREAM
+from tsmdp_ppl._layout.criteria import criterion_text
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.mdp import MDP, layout_of
 from tsmdp_ppl._model.support import possible_slots
@@ -34,7 +34,7 @@ class Environment(NamedTuple):
 
 
 def blank_environment(family: Family) -> Environment:
-    """One of the right shape, for a loop that will not play in it."""
+    """Return an environment of the right shapes, to compile with."""
     layout = family.layout
     *rows, slots = layout.shape
     tables = (
@@ -48,7 +48,7 @@ def blank_environment(family: Family) -> Environment:
 
 
 def environments_of(family: Family, truths: Sequence[MDP]) -> Callable[[int], list[Environment]]:
-    """From a seed to its environment under each of the truths, which follow one another."""
+    """Return the map from a seed to its environment under each of the truths, which follow one another."""
     makers = []
     reached: Any = False
     for truth in truths:
@@ -101,7 +101,7 @@ def _environment_of(family: Family, truth: MDP, probs: np.ndarray) -> Callable[[
 
 
 def aligned_probs(family: Family, truth: MDP, reached: np.ndarray | bool = False) -> np.ndarray:
-    """The truth's kernel in the family's slots, on the rows that a run can reach; zero elsewhere.
+    """Return the truth's kernel in the family's slots, on the rows that a run can reach; zero elsewhere.
 
     `reached[S]` marks the states where an earlier truth may have left the run.
     """

@@ -1,25 +1,34 @@
-"""The compiled loop as a live agent uses it: with steps that were played outside, and none of its own."""
+"""Algorithm 1 as a live agent runs it: the steps are played outside, so only the draw and the plan are programs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
+from jax import Array, lax
 
-from tsmdp_ppl._algorithm import TSMDP
-from tsmdp_ppl._learners.base import Learner
-from tsmdp_ppl._learners.diagnostics import fault_error, is_unverified
+from tsmdp_ppl._algorithm import Programs, Run, begin_epoch
+from tsmdp_ppl._evidence import terms
+from tsmdp_ppl._evidence.history import STEP_WIDTH, History, as_step
+from tsmdp_ppl._jax.blocks import block_of, unpack
+from tsmdp_ppl._jax.compiler import Compiled
+from tsmdp_ppl._jax.keys import numbered_words
+from tsmdp_ppl._jax.memo import memoized
+from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._jax.trees import picked, to_numpy
+from tsmdp_ppl._learners.base import Learner, strategy_of
+from tsmdp_ppl._learners.clock import Clock, begun
+from tsmdp_ppl._learners.diagnostics import fault_code, fault_error, is_unverified
 from tsmdp_ppl._learners.policies import drawn_action
 from tsmdp_ppl._learners.state import AgentState
-from tsmdp_ppl._model.data import History
-from tsmdp_ppl._parametric import family_of
-from tsmdp_ppl._run import loop
-from tsmdp_ppl._run.environment import Environment, blank_environment
-from tsmdp_ppl._util.compiler import Compiled
+from tsmdp_ppl._learners.strategy import Drawer
+from tsmdp_ppl._learners.thompson import TSMDP
+from tsmdp_ppl._model.mdp import layout_of
+from tsmdp_ppl._run import programs
 from tsmdp_ppl._util.errors import TSMDPError
-from tsmdp_ppl._util.memo import memoized
-from tsmdp_ppl._util.precision import float64, to_numpy
 
-_DRAWN_ACTION = Compiled(drawn_action, brief=True)
+MAX_PENDING = 256  # steps that are taken in at once
+_DRAWN_ACTION = Compiled(drawn_action)
 _CARRYING_ON = (
     "A running agent is as it was before this call: save it, move it to the mended model with Agent.migrate, and "
     "repeat the call there"
@@ -27,50 +36,63 @@ _CARRYING_ON = (
 
 
 @float64
-def catch_up(
-    learner: Learner, agent: AgentState, steps: Sequence[tuple[float, ...]], *, begin: bool
-) -> AgentState:
-    """Take in up to `MAX_OBSERVED` steps of one epoch. With `begin`, begin the next if that one has ended."""
-    run, environment, chunk = _prepared(learner)
-    table = np.zeros(chunk.observed.shape)
-    table[: len(steps)] = np.reshape(steps, (-1, table.shape[1]))
-    chunk = chunk._replace(stretches=np.int64(begin), observed=table, num_observed=np.int64(len(steps)))
-    run = loop.compiled(learner, False)(run._replace(agent=agent), environment, chunk)
-    if fault := np.asarray(run.position.fault):
-        error = fault_error(learner, run.agent, fault)
+def next_epoch(learner: Learner, agent: AgentState) -> AgentState:
+    """Return the agent at the start of a new epoch, or raise the fault of its draw or its plan."""
+    strategy, layout = strategy_of(learner), layout_of(learner.mdp)
+    lanes, last = programs.lanes_for(layout, agent.memory), strategy.first_plan._replace(policy=agent.policy)
+    parts = agent.memory, agent.history, numbered_words(agent.key, agent.clock.epochs), last
+    run = Run._make([*(block_of([part], lanes.width) for part in parts), *[None] * 4])
+    separate = programs.Separate(strategy, lanes, run, shown=None)
+    run = begin_epoch(Programs(separate.draw, separate.plan, None), np.arange(lanes.width) == 0, run)
+    memory, plan = (unpack(picked(jax.tree.map(np.asarray, block), 0)) for block in (run.memory, run.plan))
+    clock = to_numpy(begun(agent.clock._replace(ended=np.True_)))  # type: ignore[arg-type]
+    if fault := fault_code(layout, plan, np.asarray(run.fault)[0]):
+        error = fault_error(learner, memory, fault, f"epoch {clock.epochs}")
         raise TSMDPError(f"{error}. {_CARRYING_ON}") if is_unverified(fault) else error
-    return jax.tree.map(np.asarray, run.agent)
+    return agent._replace(memory=memory, policy=plan.policy, visits_before=agent.history.visits, clock=clock)
+
+
+@float64
+def take_in(
+    learner: Learner, agent: AgentState, steps: Sequence[tuple[float, ...]], clock: Clock
+) -> AgentState:
+    """Add up to `MAX_PENDING` rows of `step_numbers`, after which this is the clock."""
+    memory, drawer, table = agent.memory, strategy_of(learner).drawer, np.zeros((MAX_PENDING, STEP_WIDTH))
+    table[: len(steps)] = np.reshape(steps, (-1, STEP_WIDTH))
+    if drawer.observes:
+        like = jax.tree.map(lambda _: np.int64(0), agent.history)
+        memory = to_numpy(_observed(drawer, memory, table, np.int64(len(steps)), like))
+    history = terms.add(agent.history, as_step(table[: len(steps)], agent.history))
+    return agent._replace(memory=memory, history=history, clock=to_numpy(clock))
+
+
+@Compiled
+def _observed(drawer: Drawer, memory: Any, table: Array, count: Array, like: History) -> Any:
+    return lax.fori_loop(
+        0, count, lambda at, memory: drawer.observe(memory, as_step(table[at], like)), memory
+    )
 
 
 @float64
 def absorb(learner: Learner, agent: AgentState, batch: History, weights: History | None = None) -> AgentState:
-    """Add observations from outside the run, which ends the epoch. `weights` is what a half-life has left of them."""
+    """Add observations from outside the run. `weights` is what a half-life has left of them."""
     memory = agent.memory
     if absorbing := _absorb(learner):
         memory = to_numpy(absorbing(memory, batch if weights is None else weights))
-    history, clock = jax.tree.map(np.add, agent.history, batch), agent.clock._replace(ended=np.array(True))  # type: ignore[arg-type]
-    return agent._replace(memory=memory, history=history, clock=clock)
+    return agent._replace(memory=memory, history=terms.merge(agent.history, batch))
 
 
 @float64
 def live_action(chances: np.ndarray, words: np.ndarray, time: object) -> int:
-    """The action that a simulation would draw."""
-    return int(_DRAWN_ACTION(chances, words, np.asarray(time)))
+    """Return the action that a simulation would draw."""
+    return int(_DRAWN_ACTION(chances, words, np.asarray(time), brief=True))
 
 
 @memoized
 def _absorb(learner: Learner) -> Compiled | None:
-    """None if there is nothing to compile."""
+    """Return None if there is nothing to compile."""
     method = type(learner).absorb
     idle = method is Learner.absorb or (
         method is TSMDP.absorb and getattr(learner, "half_life", None) is None
     )
     return None if idle else Compiled(learner.absorb)
-
-
-@memoized
-def _prepared(learner: Learner) -> tuple[loop.Run, Environment, loop.Chunk]:
-    environment, never = blank_environment(family_of(learner.mdp)), np.full(loop.MAX_CHECKPOINTS, 2**62)
-    arguments = loop.start(learner, 0, environment), environment, loop.Chunk(never, np.int64(0), np.int64(0))
-    loop.compiled(learner, False).prepare(*arguments)
-    return jax.device_put(arguments)

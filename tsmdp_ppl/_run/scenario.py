@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from tsmdp_ppl._jax.keys import START_STREAM, TRUTH_STREAM
 from tsmdp_ppl._learners.base import Learner
 from tsmdp_ppl._learners.policy_ucb import PolicyUCB
-from tsmdp_ppl._learners.state import START_STREAM, TRUTH_STREAM
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.mdp import MDP, layout_of
 from tsmdp_ppl._parametric import ParametricMDP, family_of
@@ -38,7 +38,7 @@ class Scenario(NamedTuple):
         )
 
     def stated(self, family: Family) -> str:
-        """The attribute `truth` of the runs of a learner with this `family`."""
+        """Return the attribute `truth` of the runs of a learner with this `family`."""
 
         def of(source: MDP | Family) -> Any:
             if isinstance(source, Family):

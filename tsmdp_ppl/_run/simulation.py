@@ -1,7 +1,6 @@
 """`simulate`: its arguments, and its warnings."""
 
 import collections
-import concurrent.futures
 import itertools
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from tsmdp_ppl._io.runs_file import Outcome, as_dataset
+from tsmdp_ppl._jax.precision import float64
 from tsmdp_ppl._learners.base import Learner, require_learner
 from tsmdp_ppl._model.mdp import MDP
 from tsmdp_ppl._parametric import family_of
@@ -19,7 +19,6 @@ from tsmdp_ppl._run.scenario import Scenario, Truth, make_scenario
 from tsmdp_ppl._run.seeds import Job, Player
 from tsmdp_ppl._util.checks import memory_limit, require_memory, whole_number
 from tsmdp_ppl._util.errors import TSMDPError, warn
-from tsmdp_ppl._util.precision import float64
 
 MAX_HORIZON = 10**14  # months, for the fastest learner
 
@@ -53,7 +52,7 @@ def simulate(
         seeds: a count n, meaning 0..n-1, or a list. A seed's result does not depend on the others.
         delay: the learner sees its state at once, and learns from each transition so many steps later.
         workers: threads to run seeds on. The default is one for each core.
-        batch: seeds to advance together, under `vmap`. The default is 1 on the CPU, where that is fastest,
+        batch: seeds to advance together, under `vmap`. The default is 1 on the CPU, where taking turns is fastest,
             and up to 4,096 on an accelerator.
         progress: whether to show a progress bar. The default shows one in a terminal or a notebook, and
             elsewhere a line a minute while over ten minutes are left.
@@ -82,7 +81,7 @@ def simulate_quietly(
     batch: int | None = None,
     progress: bool | None = False,
 ) -> tuple[xr.Dataset, list[str]]:
-    """`simulate`, with its warnings as a list."""
+    """Do what `simulate` does, and return its warnings as a list."""
     require_learner("simulate", learner)
     family, horizon = family_of(learner.mdp), whole_number("horizon", horizon, low=1, high=MAX_HORIZON)
     times, scenario = checkpoints(horizon), make_scenario(learner, truth, horizon, delay)
@@ -95,12 +94,10 @@ def simulate_quietly(
     batch = None if batch is None else whole_number("batch", batch, low=1)
     truths = {seed: scenario.truths(seed) for seed in seed_list}
     learner = checked_learner(learner, scenario, truths)
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        # Compiling the planner for the truth takes a second, on a core that tracing the loop leaves idle.
-        first = pool.submit(float64(environments_of), family, truths[seed_list[0]])
-        player = Player(learner, scenario, times, len(seed_list), batch, progress)
+    player = Player(learner, scenario, times, len(seed_list), batch, progress)
+    first = player.compile(truths[seed_list[0]])
     jobs = [
-        Job(seed, (environments_of(family, own) if number and scenario.is_drawn else first.result())(seed))
+        Job(seed, (environments_of(family, own) if number and scenario.is_drawn else first)(seed))
         for number, (seed, own) in enumerate(truths.items())
     ]
 
@@ -124,7 +121,7 @@ def reported(
     times: np.ndarray,
     outcomes: list[Outcome],
 ) -> tuple[xr.Dataset, list[str]]:
-    """The dataset of these outcomes, and its warnings."""
+    """Return the dataset of these outcomes, and its warnings."""
     runs = as_dataset(
         learner, truths, scenario.stated(family_of(learner.mdp)), scenario.starts, times, outcomes
     )
@@ -133,7 +130,7 @@ def reported(
 
 
 def checkpoints(horizon: int) -> np.ndarray:
-    """A few hundred times that suit both a linear and a logarithmic axis."""
+    """Return a few hundred times that suit both a linear and a logarithmic axis."""
     decades = len(str(horizon))
     per_decade = min(40, 380 // decades)
     logarithmic = np.round(10 ** (np.arange(decades * per_decade) / per_decade)).astype(np.int64)

@@ -10,13 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tsmdp_ppl._model.data import History, Step, empty_history
+from tsmdp_ppl._evidence import terms
+from tsmdp_ppl._evidence.history import History, Step
+from tsmdp_ppl._jax.flow import replaced
+from tsmdp_ppl._model.data import empty_history
 from tsmdp_ppl._model.family import Family
-from tsmdp_ppl._model.rewards import statistics_of
-from tsmdp_ppl._util.flow import replaced
-
-# A smaller weight is dropped. However small, it would go on ruling out the parameters that give it no chance.
-_FORGOTTEN = 2.0**-40
 
 
 class Faded(NamedTuple):
@@ -27,43 +25,31 @@ class Faded(NamedTuple):
 
 
 def start(family: Family) -> Faded:
-    history = jax.tree.map(lambda table: table * 1.0, empty_history(family))
+    history = terms.as_weights(empty_history(family))
     return Faded(history, np.zeros(family.layout.allowed.shape, dtype=int), np.array(0), np.array(0))
 
 
-def add_step(faded: Faded, step: Step, half_life: float) -> Faded:
+def add_step(faded: Faded, step: Step, half_life: Any) -> Faded:
     row, time = (step.state, step.action), faded.time + 1
     kept = jnp.exp2((faded.row_times[row] - time) / half_life)
-    seen: Any = (
-        jnp.arange(faded.history.counts.shape[-1]) == step.slot,
-        1.0,
-        None if step.reward is None else statistics_of(step.reward),
-    )
-    history = jax.tree.map(
-        lambda table, new: replaced(table, row, kept * table[row] + new),
-        faded.history,
-        History._make([*seen, step.duration]),
+    history = terms.add(
+        jax.tree.map(lambda table: replaced(table, row, kept * table[row]), faded.history), step
     )
     return faded._replace(history=history, row_times=replaced(faded.row_times, row, time), time=time)
 
 
-def add_batch(faded: Faded, batch: History, half_life: float) -> Faded:
+def add_batch(faded: Faded, batch: History, half_life: Any) -> Faded:
     """A batch has no order, so all of it counts as new, and it ages nothing."""
     faded = _caught_up(faded, half_life)
-    return faded._replace(history=jax.tree.map(jnp.add, faded.history, batch))
+    return faded._replace(history=terms.merge(faded.history, batch))
 
 
-def read(faded: Faded, half_life: float) -> tuple[Faded, Array]:
-    """The weights as of now, and the share that is left of those at the last reading."""
+def read(faded: Faded, half_life: Any) -> tuple[Faded, Array]:
+    """Return the weights as of now, and the share that is left of those at the last reading."""
     kept = jnp.exp2((faded.read_at - faded.time) / half_life)
     return _caught_up(faded, half_life)._replace(read_at=faded.time), kept
 
 
-def _caught_up(faded: Faded, half_life: float) -> Faded:
-    kept = jnp.exp2((faded.row_times - faded.time) / half_life)
-    history = jax.tree.map(lambda table: (table.T * kept.T).T, faded.history)
-    counts, rewards = history.counts, history.rewards
-    if rewards is not None:
-        rewards = jnp.where(rewards[..., :1] > _FORGOTTEN, rewards, 0.0)
-    history = history._replace(counts=jnp.where(counts > _FORGOTTEN, counts, 0.0), rewards=rewards)
+def _caught_up(faded: Faded, half_life: Any) -> Faded:
+    history = terms.decay(faded.history, jnp.exp2((faded.row_times - faded.time) / half_life))
     return faded._replace(history=history, row_times=jnp.full_like(faded.row_times, faded.time))

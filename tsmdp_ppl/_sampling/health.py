@@ -1,14 +1,13 @@
 """A chain's running totals, as diagnostics and as warnings."""
 
-import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
+from tsmdp_ppl._jax.trees import picked
+from tsmdp_ppl._sampling.base import Health, Report, SamplerState
 from tsmdp_ppl._sampling.mixture import is_funnel
-from tsmdp_ppl._sampling.nuts import Chain, Health
 
 _REMEDY = (
     "raise target_accept_prob, reparameterize the model (non-centred hierarchies, no hard edges), "
@@ -20,15 +19,15 @@ _MODES_REMEDY = (
 )
 
 
-def summary(*chains: Chain) -> dict[str, Any]:
-    """Of all the chains together. Each may be a stack of them."""
+def summary(states: Sequence[SamplerState]) -> dict[str, Any]:
+    """Return the totals of the states that have a chain, or nothing if none has. Each may be a stack of states."""
+    if not (states := [state for state in states if state.info.health is not None]):
+        return {}
     totals = {
-        name: sum(np.sum(getattr(chain.health, name)).item() for chain in chains) for name in Health._fields
+        name: sum(np.sum(getattr(s.info.health, name)).item() for s in states) for name in Health._fields
     }
     mixtures = [
-        jax.tree.map(operator.itemgetter(at), chain.mixture) if at else chain.mixture
-        for chain in chains
-        for at in np.ndindex(chain.step_size.shape)
+        picked(state.kept.mixture, at) for state in states for at in np.ndindex(state.info.fault.shape)
     ]
     transitions = max(totals["transitions"], 1)
     return {
@@ -36,23 +35,26 @@ def summary(*chains: Chain) -> dict[str, Any]:
         "mean_acceptance": totals["acceptance"] / transitions,
         "mean_leapfrogs": totals["leapfrogs"] / transitions,
         "funnels": sum(map(is_funnel, mixtures)),
-        **{
-            name: totals[name]
-            for name in (
-                "divergences",
-                "deepest_trees",
-                "retunings",
-                "repairs",
-                "stuck_draws",
-                "disagreements",
-            )
-        },
+        **{name: totals[name] for name in Health._fields[3:]},
+    }
+
+
+def arviz_statistics(report: Report) -> dict[str, Any]:
+    """Return what some transitions did, under ArviZ's names."""
+    return {
+        "lp": -report.potential,
+        "energy": report.energy,
+        "diverging": report.diverged,
+        "n_steps": report.leapfrogs,
+        "acceptance_rate": report.acceptance,
+        "step_size": report.step_size,
     }
 
 
 def concerns(health: Mapping[str, Any], draws: int) -> list[str]:
-    """The findings of `summary` that make the draws doubtful."""
-    transitions = health["nuts_transitions"]
+    """Return the findings of `summary` that make the draws doubtful."""
+    if (transitions := health.get("nuts_transitions")) is None:
+        return []
     checks = [
         (health["stuck_draws"] > 0, "NUTS was stuck and could not be repaired (see stuck_draws)"),
         # A chain that shuns a funnel's neck diverges only once in a thousand transitions or so.

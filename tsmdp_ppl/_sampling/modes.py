@@ -13,10 +13,10 @@ import numpy as np
 from jax import Array, lax
 from scipy.fft import dct
 
+from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._jax.flow import choose
 from tsmdp_ppl._model.program import Point
-from tsmdp_ppl._model.statistics import hellinger_coordinates
 from tsmdp_ppl._sampling.target import Target
-from tsmdp_ppl._util.flow import choose
 
 _REACH = np.sqrt(2.0)  # in standard deviations; it leaves half of the weight for the centre
 _PART_WAY = 0.382  # far from any simple fraction, so that evenly spaced modes do not hide their ridges
@@ -42,23 +42,23 @@ class _Slopes(NamedTuple):
 
 
 def small_mode(point: Point) -> Mode:
-    """Where a search starts: narrow enough to stay in the basin of `point`."""
+    """Return the start of a search, which is narrow enough to stay in the basin of `point`."""
     identity, log_volume = np.eye(len(point.free)), np.array(len(point.free) * np.log(0.1))
     return Mode._make([*point, identity / 10, identity * 10, log_volume, np.array(np.inf)])
 
 
 def squared_distance(mode: Mode, free: Array) -> Array:
-    """From the centre, in standard deviations. `mode` may have a leading batch axis."""
+    """Measure from the centre, in standard deviations. `mode` may have a leading batch axis."""
     return jnp.sum(jnp.sum(mode.unscale * (free - mode.centre)[..., None, :], axis=-1) ** 2, axis=-1)
 
 
-def fit_mode(target: Target, start: Mode, counts: Array) -> tuple[Mode, Array]:
-    """Damped natural-gradient descent from `start`. Also tells whether it converged."""
+def fit_mode(target: Target, start: Mode, evidence: History) -> tuple[Mode, Array]:
+    """Run damped natural-gradient descent from `start`, and tell whether it converged."""
     size = target.size
 
     def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         best, slopes, trial, rate, _, steps = carry
-        found = _measure(target, trial, counts)
+        found = _measure(target, trial, evidence)
         better = found.energy < slopes.energy
         best, slopes = choose(better, (trial, found), (best, slopes))
         rate = jnp.where(better, jnp.minimum(3 * rate, 1.0), rate / 4)
@@ -94,14 +94,14 @@ def fit_mode(target: Target, start: Mode, counts: Array) -> tuple[Mode, Array]:
     return best._replace(scale=scale, unscale=unscale, energy=slopes.energy), to_gain < 0.5 * np.sqrt(size)
 
 
-def _measure(target: Target, mode: Mode, counts: Array) -> _Slopes:
+def _measure(target: Target, mode: Mode, evidence: History) -> _Slopes:
     size = target.size
     # Orthogonal directions that each move every coordinate by about one standard deviation.
     directions = np.sqrt(size) * dct(np.eye(size), norm="ortho", axis=0)
     outer = _REACH * np.concatenate([directions, -directions])
     weights = np.append(0.5, np.full(2 * size, 1 / (4 * size)))
     potentials, gradients = lax.map(
-        lambda free: jax.value_and_grad(target.potential)(free, mode.discrete, counts),
+        lambda free: jax.value_and_grad(target.potential)(free, mode.discrete, evidence),
         mode.centre + np.concatenate([np.zeros((1, size)), outer, _PART_WAY * outer]) @ mode.scale.T,
     )
     potentials, part_way = jnp.split(potentials, [len(weights)])
@@ -115,16 +115,14 @@ def _measure(target: Target, mode: Mode, counts: Array) -> _Slopes:
 
 
 def leverage(target: Target, mode: Mode) -> Array:
-    """[D, S, A]: the share by which one more visit to (s, a) raises the precision along each axis."""
+    """Return `[D, S, A]`: the share by which one more visit to (s, a) raises the precision along each axis."""
 
     def along(axis: Array) -> Array:
         # A Hellinger distance: the Fisher information, averaged over the mode's width.
         ends = jnp.stack([mode.centre + axis, mode.centre - axis])
-        members = lax.map(lambda free: target.member(Point(free, mode.discrete)), ends)
-        gaps = jnp.diff(jnp.sqrt(members.probs), axis=0)[0]
-        if members.row_law is not None:
-            coordinates = hellinger_coordinates(members.row_law)
-            gaps = jnp.concatenate([gaps, jnp.diff(jnp.stack(coordinates, axis=-1), axis=0)[0]], axis=-1)
-        return jnp.nansum(gaps**2, axis=-1)
+        laws = lax.map(lambda free: target.laws(Point(free, mode.discrete)), ends)
+        return jnp.asarray(
+            sum(jnp.nansum(jnp.diff(law.coordinates(), axis=0)[0] ** 2, axis=-1) for law in laws)
+        )
 
     return lax.map(along, mode.scale.T)

@@ -1,50 +1,42 @@
 """One sweep of the chain. Each of its three moves leaves the exact posterior invariant."""
 
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.nn import logsumexp
-from numpyro.infer.hmc import hmc
-from numpyro.infer.util import ParamInfo
 
+from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._jax.flow import choose
+from tsmdp_ppl._jax.keys import uniform
+from tsmdp_ppl._jax.numpyro_parts import nuts_transition
+from tsmdp_ppl._jax.trees import picked
 from tsmdp_ppl._model.program import Point
-from tsmdp_ppl._sampling.draws import uniform
-from tsmdp_ppl._sampling.exact import draw_index
+from tsmdp_ppl._sampling.base import Report
 from tsmdp_ppl._sampling.mixture import Mixture, log_proposal, mode_at, propose
 from tsmdp_ppl._sampling.target import Target
-from tsmdp_ppl._util.flow import choose
+from tsmdp_ppl._sampling.variates import draw_index
 
 MAX_TREE_DEPTH = 10
-
-
-class Report(NamedTuple):
-    """What the NUTS transition of one sweep did."""
-
-    acceptance: Array
-    diverged: Array
-    leapfrogs: Array
-    energy: Array
-    potential: Array
-    mode: Array  # the mode that it ran in
 
 
 def sweep(
     target: Target,
     mixture: Mixture,
     weights: Array,
-    counts: Array,
+    evidence: History,
     point: Point,
     step_size: Array,
     key: Array,
 ) -> tuple[Point, Report]:
-    """A jump between modes, an update of each discrete entry, then a NUTS transition."""
+    """Jump between modes, update each discrete entry, and then make a NUTS transition."""
     jump_key, discrete_key, nuts_key = jax.random.split(key, 3)
-    point, potential = _jump(target, mixture, weights, counts, point, jump_key)
+    known: Any
+    point, known = _jump(target, mixture, weights, evidence, point, jump_key)
     if len(point.discrete):
-        point = _update_discrete(target, counts, point, potential, discrete_key)
-    return _nuts(target, mixture, weights, counts, point, step_size, nuts_key)
+        point, known = _update_discrete(target, evidence, point, known[0], discrete_key), None
+    return _nuts(target, mixture, weights, evidence, point, known, step_size, nuts_key)
 
 
 def _accepts(key: Array, log_ratio: Array) -> Array:
@@ -52,26 +44,26 @@ def _accepts(key: Array, log_ratio: Array) -> Array:
 
 
 def _jump(
-    target: Target, mixture: Mixture, weights: Array, counts: Array, point: Point, key: Array
-) -> tuple[Point, Array]:
-    """Metropolis-Hastings, with the mixture as an independent proposal."""
+    target: Target, mixture: Mixture, weights: Array, evidence: History, point: Point, key: Array
+) -> tuple[Point, tuple[Array, Array]]:
+    """Run Metropolis-Hastings with the mixture as an independent proposal. Also give the potential and its gradient."""
     proposal_key, accept_key = jax.random.split(key)
     proposal = propose(mixture, weights, proposal_key)
     both = jax.tree.map(lambda *pair: jnp.stack(pair), point, proposal)
-    potentials, densities = lax.map(
+    known, densities = lax.map(
         lambda at: (
-            target.potential(at.free, at.discrete, counts),
+            jax.value_and_grad(target.potential)(at.free, at.discrete, evidence),
             logsumexp(log_proposal(mixture, weights, at)),
         ),
         both,
     )
-    log_importance = -potentials - densities
+    log_importance = -known[0] - densities
     jumped = _accepts(accept_key, log_importance[1] - log_importance[0])
-    return choose(jumped, (proposal, potentials[1]), (point, potentials[0]))
+    return choose(jumped, (proposal, picked(known, 1)), (point, picked(known, 0)))
 
 
-def _update_discrete(target: Target, counts: Array, point: Point, potential: Array, key: Array) -> Point:
-    """Metropolis on each entry in turn, by a step of random size or a uniform draw from a finite range."""
+def _update_discrete(target: Target, evidence: History, point: Point, potential: Array, key: Array) -> Point:
+    """Run Metropolis on each entry in turn, by a step of random size or a uniform draw from a finite range."""
 
     def update(carry: tuple[Array, Array], inputs: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
         discrete, potential = carry
@@ -83,11 +75,11 @@ def _update_discrete(target: Target, counts: Array, point: Point, potential: Arr
         anywhere = jnp.isfinite(high - low) & ((kind < 0.5) | (high - low < 4))
         value = jnp.where(anywhere, low + jnp.floor(place * (high - low + 1)), discrete[index] + step)
         proposal = jnp.where(jnp.arange(len(discrete)) == index, value.astype(int), discrete)
-        proposed = target.potential(point.free, proposal, counts)
+        proposed = target.potential(point.free, proposal, evidence)
         return choose(_accepts(accept_key, potential - proposed), (proposal, proposed), carry), None
 
     size = len(point.discrete)
-    inputs = (jnp.arange(size), jnp.asarray(target.bounds.T), jax.random.split(key, size))
+    inputs = (jnp.arange(size), jnp.asarray(target.family.bounds.T), jax.random.split(key, size))
     return Point(point.free, lax.scan(update, (point.discrete, potential), inputs)[0][0])
 
 
@@ -95,12 +87,16 @@ def _nuts(
     target: Target,
     mixture: Mixture,
     weights: Array,
-    counts: Array,
+    evidence: History,
     point: Point,
+    known: tuple[Array, Array] | None,
     step_size: Array,
     key: Array,
 ) -> tuple[Point, Report]:
-    """NumPyro's NUTS transition, in the coordinates in which the nearby mode is a standard normal."""
+    """Make a NUTS transition, in the coordinates in which the nearby mode is a standard normal.
+
+    `known` is the potential at `point` and its gradient, if those are at hand.
+    """
     mode_key, nuts_key, accept_key = jax.random.split(key, 3)
     before = jax.nn.log_softmax(log_proposal(mixture, weights, point))
     index = draw_index(mode_key, before)
@@ -110,24 +106,13 @@ def _nuts(
         return Point(point.free + jnp.sum(scale * by, axis=1), point.discrete)
 
     def potential(by: Array) -> Array:
-        return target.potential(*moved(by), counts)
+        return target.potential(*moved(by), evidence)
 
-    # A new state each time: one kept from other counts would hold their energy and gradient.
-    start, transition = hmc(potential, algo="NUTS")
     origin = jnp.zeros(target.size)
-    state = start(
-        ParamInfo(origin, *jax.value_and_grad(potential)(origin)),
-        num_warmup=0,
-        step_size=step_size,
-        adapt_step_size=False,
-        adapt_mass_matrix=False,
-        trajectory_length=None,
-        max_tree_depth=MAX_TREE_DEPTH,
-        rng_key=nuts_key,
-    )
-    end = transition(state)
+    start = jax.value_and_grad(potential)(origin) if known is None else (known[0], known[1] @ scale)
+    end = nuts_transition(potential, (origin, start[0], start[1]), step_size, MAX_TREE_DEPTH, nuts_key)
     # The metric was chosen by position, so the reverse move must be as likely to choose it.
     after = jax.nn.log_softmax(log_proposal(mixture, weights, moved(end.z)))
     kept = _accepts(accept_key, after[index] - before[index])
-    point, reached = choose(kept, (moved(end.z), end.potential_energy), (point, state.potential_energy))
-    return point, Report(end.accept_prob, end.diverging, end.num_steps, end.energy, reached, index)
+    point, reached = choose(kept, (moved(end.z), end.potential_energy), (point, start[0]))
+    return point, Report(end.accept_prob, end.diverging, end.num_steps, end.energy, reached, index, step_size)

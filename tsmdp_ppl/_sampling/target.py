@@ -1,110 +1,95 @@
 """The posterior density in the sampler's coordinates."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from tsmdp_ppl._model.data import History
+from tsmdp_ppl._evidence import terms
+from tsmdp_ppl._evidence.counts import SMALL_KERNEL
+from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._evidence.term import Term
+from tsmdp_ppl._jax.keys import uniform
+from tsmdp_ppl._jax.trees import pytree
 from tsmdp_ppl._model.family import Family
-from tsmdp_ppl._model.probe import PRIOR_PROBES, in_support, successor_probs
+from tsmdp_ppl._model.probe import PRIOR_PROBES, in_support, is_valid
 from tsmdp_ppl._model.program import Member, Point
-from tsmdp_ppl._model.statistics import row_log_likelihood, row_statistics
-from tsmdp_ppl._model.transitions import log_likelihood
-from tsmdp_ppl._sampling.draws import uniform
-from tsmdp_ppl._sampling.visited import (
-    Visited,
-    restricted_log_likelihood,
-    restriction_of,
-    visited_log_likelihood,
-    visited_states,
-)
-
-ACCEPTANCE = 0.87
-_SMALL_KERNEL = 20_000
+from tsmdp_ppl._planning.graph import Tables
+from tsmdp_ppl._planning.members import member_tables, used_slots
+from tsmdp_ppl._sampling.base import BaseSampler
+from tsmdp_ppl._sampling.visited import Visited, restricted_log_likelihood, restriction_of, visited_states
+from tsmdp_ppl._util.errors import Fault
 
 
 class Target:
-    """A model with no continuous site gets one standard normal coordinate, so that NUTS has one to move.
+    """A model with no continuous site gets one standard normal coordinate, so that NUTS has one to move."""
 
-    The sampler's `counts` are J, followed along the last axis by any `row_statistics`.
-    """
-
-    def __init__(
-        self, family: Family, acceptance: float = ACCEPTANCE, visited: Visited | None = None
-    ) -> None:
-        # What the step size is adapted towards. In an array, so that every value shares one compiled program.
-        self.acceptance = np.array([acceptance])
-        self._family, self._program, self._layout, self._visited = (
-            family,
-            family.program,
-            family.layout,
-            visited,
-        )
+    def __init__(self, family: Family, visited: Visited | None = None) -> None:
+        self.family, self._program, self._visited = family, family.program, visited
         self.size = max(self._program.free_size, 1)
-        states, actions, self._slots = self._layout.shape
-        self.shape = (states, actions, self._slots + 3 * self._program.has_row_law)
-        self.bounds, self._prior_points = family.bounds, family.prior_points
 
-    def given(self, counts: Array) -> "Target":
-        """The same density, and quicker to work out, for these counts or for any that they include."""
-        if self._layout.next_states.size <= _SMALL_KERNEL or restriction_of(self._family) is None:
+    def given(self, evidence: History) -> "Target":
+        """Return the same density, quicker to work out, for this evidence or for any that it includes."""
+        if self.family.layout.next_states.size <= SMALL_KERNEL or restriction_of(self.family) is None:
             return self
-        return Target(self._family, self.acceptance[0], visited_states(counts))
+        return Target(self.family, visited_states(evidence))
 
     def member(self, point: Point) -> Member:
-        return self._program.at_point(Point(point.free[: self._program.free_size], point.discrete))
+        return self._program.at_point(self._unpadded(point))
 
-    def data(self, history: History) -> Array:
-        counts, statistics = history.counts, row_statistics(history)
-        return counts * 1.0 if statistics is None else jnp.concatenate([counts, statistics], axis=-1)
+    def laws(self, point: Point) -> list[Term]:
+        return terms.laws(self.family.layout, self.member(point))
 
-    def visits(self, counts: Array) -> Array:
-        """[S, A]: how often each row has been observed."""
-        transitions = counts[..., : self._slots].sum(axis=-1)
-        return (
-            jnp.maximum(transitions, counts[..., self._slots]) if self._program.has_row_law else transitions
-        )
-
-    def potential(self, free: Array, discrete: Array, counts: Array) -> Array:
-        """Minus the log posterior density, up to a constant; infinite where there is no mass."""
-        member = self.member(Point(free, discrete))
+    def potential(self, free: Array, discrete: Array, evidence: History, with_prior: Any = True) -> Array:
+        """Return minus the log posterior density, up to a constant. It is infinite where there is no mass."""
+        member = self.member(point := Point(free, discrete))
+        if self._visited is None:
+            log_likelihood = terms.log_likelihood(terms.laws(self.family.layout, member), evidence)
+        else:
+            log_likelihood = restricted_log_likelihood(
+                self.family, self._unpadded(point), evidence, self._visited
+            )
         padding = 0.5 * jnp.sum(free[self._program.free_size :] ** 2)
-        value = padding - member.log_prior - self._of_member(member, Point(free, discrete), counts)
+        value = jnp.where(with_prior, padding - member.log_prior, 0.0) - log_likelihood
         supported = in_support(member) if len(discrete) else True
         return jnp.where(jnp.isfinite(value) & supported, value, jnp.inf)
 
-    def log_likelihood(self, free: Array, discrete: Array, counts: Array) -> Array:
-        point = Point(free, discrete)
-        return self._of_member(self.member(point), point, counts)
-
-    def _of_member(self, member: Member, point: Point, counts: Array) -> Array:
-        if self._visited is not None:
-            point = point._replace(free=point.free[: self._program.free_size])
-            return restricted_log_likelihood(self._family, point, counts, self._visited)
-        value = self._of_transitions(member.probs, counts[..., : self._slots])
-        if member.row_law is None:
-            return value
-        return value + row_log_likelihood(member.row_law, counts[..., self._slots :]).sum()
-
-    def _of_transitions(self, probs: Array, counts: Array) -> Array:
-        if probs.size > _SMALL_KERNEL:
-            return visited_log_likelihood(self._layout, probs, counts)
-        return log_likelihood(successor_probs(self._layout, probs), counts)
+    def _unpadded(self, point: Point) -> Point:
+        return Point(point.free[: self._program.free_size], point.discrete)
 
     def anywhere(self, key: Array, number: Array, central: Array, reach: Array) -> Point:
-        """The `number`th of some draws from the prior or, since a vague prior's can all be absurd, near the origin.
+        """Return the `number`th draw from the prior or, since a vague prior's can all be absurd, near the origin.
 
         A `reach` over 1 looks further out, for data that only the prior's tails can explain.
         """
         first = (uniform(key) * PRIOR_PROBES).astype(int)
         free, discrete = (
-            jnp.asarray(column)[(first + number) % PRIOR_PROBES] for column in self._prior_points
+            jnp.asarray(column)[(first + number) % PRIOR_PROBES] for column in self.family.prior_points
         )
         free = jnp.pad(free, (0, self.size - len(free)))
         offsets = jax.random.uniform(
             jax.random.fold_in(key, number), (len(free) + len(discrete),), minval=-2, maxval=2
         )
         near_origin, strays = offsets[: len(free)] * reach, offsets[len(free) :] * (reach - 1) * central
-        discrete = jnp.clip(discrete + jnp.round(strays), *self.bounds).astype(int)
+        discrete = jnp.clip(discrete + jnp.round(strays), *self.family.bounds).astype(int)
         return Point(jnp.where(central | ~jnp.isfinite(free), near_origin, free), discrete)
+
+
+@pytree
+class PointSampler(BaseSampler):
+    """A sampler whose draws are points in the coordinates of a `Target`."""
+
+    family: Family
+
+    def values(self, drawn: Point) -> dict[str, Array]:
+        return Target(self.family).member(drawn).values
+
+    def tables(self, drawn: Point) -> Tables:
+        return member_tables(
+            self.family.layout, Target(self.family).member(drawn), used_slots(self.family, False)
+        )
+
+    def _fault(self, drawn: Point, has_mass: Array) -> Array:
+        invalid = ~is_valid(self.family.layout, Target(self.family).member(drawn))
+        return jnp.where(has_mass, invalid * Fault.BAD_DRAW.value, Fault.NO_POSTERIOR.value)

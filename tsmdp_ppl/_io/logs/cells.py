@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 
-from tsmdp_ppl._model.layout import Layout
-from tsmdp_ppl._model.variables import Variable
+from tsmdp_ppl._layout.layout import Layout
+from tsmdp_ppl._layout.variables import Variable
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 from tsmdp_ppl._util.text import unescaped
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tsmdp_ppl._io.logs.cells import folded, parsers
 from tsmdp_ppl._io.logs.table import cell_text
-from tsmdp_ppl._model.layout import Layout
+from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 
 HEADER_WITHIN = 200  # rows

@@ -16,7 +16,7 @@ from tsmdp_ppl._io.logs.reading import Reading
 from tsmdp_ppl._io.logs.sources import file_table, frame_table
 from tsmdp_ppl._io.logs.steps import steps_of
 from tsmdp_ppl._io.logs.unused import doubts
-from tsmdp_ppl._model.layout import Layout
+from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._parametric import ParametricMDP, family_of
 from tsmdp_ppl._util.errors import TSMDPError, unknown, warn
 

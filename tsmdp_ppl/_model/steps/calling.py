@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tsmdp_ppl._model.steps.folding import USERS_TEXT
+from tsmdp_ppl._jax.folding import USERS_TEXT
+from tsmdp_ppl._jax.operators import ComparedWithText, InvertedNumber, python_operators
+from tsmdp_ppl._layout.variables import Variable, Variables
 from tsmdp_ppl._model.steps.noise import Outcome
-from tsmdp_ppl._model.steps.operators import ComparedWithText, InvertedNumber, python_operators
-from tsmdp_ppl._model.variables import Variable, Variables
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 
 # By the kind of error, and a pattern in its message.

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from tsmdp_ppl._model.steps.folding import Evaluation
-from tsmdp_ppl._util.compiler import is_traced
+from tsmdp_ppl._jax.folding import Evaluation
+from tsmdp_ppl._jax.trees import is_traced
 from tsmdp_ppl._util.errors import TSMDPError
 
 T = TypeVar("T")

@@ -12,10 +12,11 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from tsmdp_ppl._jax.folding import Evaluation
+from tsmdp_ppl._jax.trees import is_traced
 from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._model.steps.calling import UsersFunction, following, scalar
 from tsmdp_ppl._model.steps.constants import offer_checks, remembered
-from tsmdp_ppl._model.steps.folding import Evaluation
 from tsmdp_ppl._model.steps.laws import adds_up
 from tsmdp_ppl._model.steps.masses import REMEDY
 from tsmdp_ppl._model.steps.noise import Noise, Outcome, has_beta_function
@@ -25,7 +26,6 @@ from tsmdp_ppl._model.steps.rows import UNUSED, Rows, Slots, Values, make_rows, 
 from tsmdp_ppl._model.steps.sites import emit
 from tsmdp_ppl._model.steps.undefined import require_defined, signature
 from tsmdp_ppl._util.checks import first
-from tsmdp_ppl._util.compiler import is_traced
 from tsmdp_ppl._util.errors import TSMDPError
 
 # For each noise site, how many values each of its entries can take.

@@ -11,7 +11,8 @@ import numpyro
 from jax import Array
 from numpy.typing import ArrayLike
 
-from tsmdp_ppl._model.holding import HoldingTimes
+from tsmdp_ppl._evidence.holding import HoldingTimes
+from tsmdp_ppl._jax.trees import is_traced
 from tsmdp_ppl._model.steps.calling import UsersFunction, following, scalar
 from tsmdp_ppl._model.steps.constants import offer_checks, remembered
 from tsmdp_ppl._model.steps.noise import Outcome
@@ -21,7 +22,6 @@ from tsmdp_ppl._model.steps.rows import Rows, Slots, Values, make_rows, require_
 from tsmdp_ppl._model.steps.sites import emit
 from tsmdp_ppl._model.steps.undefined import require_defined, signature
 from tsmdp_ppl._util.checks import first
-from tsmdp_ppl._util.compiler import is_traced
 from tsmdp_ppl._util.errors import TSMDPError
 
 

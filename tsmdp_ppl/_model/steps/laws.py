@@ -16,9 +16,9 @@ from numpyro import distributions as dist
 from numpyro.distributions import constraints
 from scipy.special import gammaln
 
-from tsmdp_ppl._model.layout import ROW_TOLERANCE
+from tsmdp_ppl._jax.trees import is_traced
+from tsmdp_ppl._layout.layout import ROW_TOLERANCE
 from tsmdp_ppl._model.steps.series import NEVER, log, log_factorial, log_multisets, sum_from
-from tsmdp_ppl._util.compiler import is_traced
 
 # A tail under this is summed, since 1 less the head would lose it to rounding.
 _SMALL_TAIL = 1e-3

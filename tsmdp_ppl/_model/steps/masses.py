@@ -10,13 +10,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from numpyro import distributions as dist
-from numpyro.distributions import constraints, discrete
+from numpyro.distributions import constraints
 
-from tsmdp_ppl._model.layout import ROW_TOLERANCE
+from tsmdp_ppl._jax.numpyro_parts import HurdleProbs, ZeroInflatedLogits, ZeroInflatedProbs
+from tsmdp_ppl._jax.trees import is_traced
+from tsmdp_ppl._layout.layout import ROW_TOLERANCE
 from tsmdp_ppl._model.steps import laws
 from tsmdp_ppl._model.steps.laws import Law, adds_up, entry, positive
 from tsmdp_ppl._util.checks import require_memory
-from tsmdp_ppl._util.compiler import is_traced
 from tsmdp_ppl._util.errors import TSMDPError
 
 
@@ -191,10 +192,10 @@ CLOSED_FORMS: dict[type, Callable[[Any], Law]] = {
     **dict.fromkeys([dist.GeometricProbs, dist.GeometricLogits], laws.Geometric),
     **dict.fromkeys([dist.GammaPoisson, dist.NegativeBinomialLogits], laws.NegativeBinomial),
     **dict.fromkeys(
-        [discrete.ZeroInflatedProbs, discrete.ZeroInflatedLogits],
+        [ZeroInflatedProbs, ZeroInflatedLogits],
         lambda law: _gated(law, read(law.base_dist)),
     ),
-    discrete.HurdleProbs: lambda law: _gated(law, _NonZero(read(law.base_dist))),
+    HurdleProbs: lambda law: _gated(law, _NonZero(read(law.base_dist))),
     dist.BetaBinomial: laws.BetaBinomial,
     dist.BetaNegativeBinomial: laws.BetaNegativeBinomial,
     dist.Delta: lambda law: laws.Point(law.v),

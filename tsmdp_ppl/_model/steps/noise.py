@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro import distributions as dist
-from numpyro.primitives import Messenger
 
+from tsmdp_ppl._jax.numpyro_parts import Messenger
 from tsmdp_ppl._model.steps import multinomial
 from tsmdp_ppl._model.steps.laws import positive
 from tsmdp_ppl._model.steps.masses import family, read, unwrapped

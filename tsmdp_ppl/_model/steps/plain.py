@@ -14,10 +14,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.primitives import Messenger
 
+from tsmdp_ppl._jax.folding import Evaluation
+from tsmdp_ppl._jax.numpyro_parts import Messenger
 from tsmdp_ppl._model.steps.calling import UsersFunction, scalar
-from tsmdp_ppl._model.steps.folding import Evaluation
 from tsmdp_ppl._model.steps.noise import arguments
 from tsmdp_ppl._model.steps.rows import Rows, Values
 from tsmdp_ppl._model.steps.undefined import require_defined

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tsmdp_ppl._model.alignment import Labelled, aligned
-from tsmdp_ppl._model.labels import Labels
-from tsmdp_ppl._model.layout import HELD_PER_ROW, HELD_PER_SLOT, checked_mask, named_row
+from tsmdp_ppl._jax.folding import folded
+from tsmdp_ppl._layout.alignment import Labelled, aligned
+from tsmdp_ppl._layout.labels import Labels
+from tsmdp_ppl._layout.layout import HELD_PER_ROW, HELD_PER_SLOT, checked_mask, named_row
+from tsmdp_ppl._layout.variables import Variable, Variables, make_variables
 from tsmdp_ppl._model.steps.calling import UsersFunction
 from tsmdp_ppl._model.steps.constants import constant
-from tsmdp_ppl._model.steps.folding import folded
 from tsmdp_ppl._model.steps.randomness import require_no_own_draws
-from tsmdp_ppl._model.variables import Variable, Variables, make_variables
 from tsmdp_ppl._util.checks import first, require_memory
 from tsmdp_ppl._util.errors import TSMDPError
 

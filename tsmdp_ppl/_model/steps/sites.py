@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpyro
 from jax import Array
 
+from tsmdp_ppl._evidence.transitions import MergedTransitions
 from tsmdp_ppl._model.steps.rows import Slots
-from tsmdp_ppl._model.transitions import MergedTransitions
 
 
 def emit(

@@ -4,25 +4,18 @@ One is harmless if its result is thrown away, as in `jnp.where(stock > 0, 12 // 
 evaluated again with other results in its place, and it is refused only where that changes the model.
 """
 
-import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from tsmdp_ppl._model.steps.folding import Evaluation
+from tsmdp_ppl._jax.folding import Evaluation
+from tsmdp_ppl._jax.stand_ins import TRIALS, StandIns
 from tsmdp_ppl._model.steps.rows import Rows, Values
 from tsmdp_ppl._util.checks import first
 from tsmdp_ppl._util.errors import TSMDPError
-
-_TRIALS = 8
-_INDEX_REMEDY = (
-    "Entries are counted from 0, and a variable that lists numbers is given the number itself. "
-    "If the nearest entry is meant, use jnp.clip on the index"
-)
-_NUMBER_REMEDY = "Say what the result is there, with jnp.where"
 
 
 def signature(weights: Array, successors: Array, rewards: Array) -> Array:
@@ -32,93 +25,15 @@ def signature(weights: Array, successors: Array, rewards: Array) -> Array:
 
 def require_defined(role: str, rows: Rows, function: Callable[[Values], Any]) -> None:
     """Refuse a function of the variables whose result, one number, depends on an undefined one in an allowed row."""
-    evaluation, watcher = Evaluation(lambda: rows.map(function)), _StandIns(None)
+    evaluation, watcher = Evaluation(lambda: rows.map(function)), StandIns(None)
     usual = evaluation.results(rule=watcher) * 1.0
-    for trial in range(_TRIALS if watcher.seen else 0):
-        other = evaluation.results(rule=_StandIns(trial)) * 1.0
+    for trial in range(TRIALS if watcher.seen else 0):
+        other = evaluation.results(rule=StandIns(trial)) * 1.0
         if (changed := rows.allowed & ~np.isclose(other, usual, 1e-9, 1e-10, equal_nan=True)).any():
-            row, in_row = first(changed), _StandIns(None)
+            row, in_row = first(changed), StandIns(None)
             Evaluation(lambda row=row: function(rows.values(*row))).results(rule=in_row)  # type: ignore[misc]
             causes = in_row.seen or watcher.seen
             raise TSMDPError(
                 f"in {rows.label(*row)}, {role} {', and '.join(list(causes)[:3])}. Python would raise an error, "
                 f"and JAX would make up a result. {'. '.join(dict.fromkeys(causes.values()))}"
             )
-
-
-@dataclasses.dataclass
-class _StandIns:
-    """Evaluates equations, notes the undefined ones, and in a trial gives those other results."""
-
-    trial: int | None
-    seen: dict[str, str] = dataclasses.field(default_factory=dict)  # the remedy for each cause
-    count: int = 0
-
-    def __call__(self, equation: Any, operands: list[Any], function: str, apply: Any) -> list[Any]:
-        operands = list(operands)
-        for at, column, length, width in _indices(equation, operands, function):
-            index = operands[at][column]
-            if (beyond := (index < 0) | (index > length - width)).any():
-                stray = int(index[beyond][0])
-                # JAX has already added the length to a negative index.
-                entry = stray - length if stray < 0 else stray + width - 1
-                cause = f"uses entry {entry} of an array of length {length}"
-                if equation.primitive.name == "clamp":
-                    cause = f"takes branch {stray} of a switch with {length}"
-                if (share := self._share(cause, _INDEX_REMEDY)) is not None:
-                    operands[at] = operands[at].copy()
-                    operands[at][column] = np.where(beyond, round(share * (length - width)), index)
-        results = apply(equation, operands)
-        cause, undefined = _undefined(equation, operands)
-        if np.any(undefined) and (share := self._share(cause, _NUMBER_REMEDY)) is not None:
-            other = share > 0.5 if results[0].dtype == bool else round(share * (_TRIALS - 1))
-            results = [np.where(undefined, np.asarray(other, results[0].dtype), results[0])]
-        return results
-
-    def _share(self, cause: str, remedy: str) -> float | None:
-        """Choose a stand-in from 0 to 1. It differs from the one before, so that two cannot cancel."""
-        self.seen[cause], self.count = remedy, self.count + 1
-        return None if self.trial is None else (self.trial + 3 * self.count) % _TRIALS / (_TRIALS - 1)
-
-
-def _indices(equation: Any, operands: list[Any], function: str) -> Iterator[tuple[int, Any, int, int]]:
-    """Yield for each index its operand's place, where it is in that operand, its axis's length and its width."""
-    name, options = equation.primitive.name, equation.params
-    shape = np.shape(operands[0]) if operands else ()
-    if name == "gather" and not _says_what_lies_beyond(options, function):
-        for column, axis in enumerate(options["dimension_numbers"].start_index_map):
-            yield 1, (..., column), shape[axis], options["slice_sizes"][axis]
-    elif name.startswith("scatter"):
-        axes = options["dimension_numbers"]
-        single = (*axes.inserted_window_dims, *axes.operand_batching_dims)
-        windows = [axis for axis in range(len(shape)) if axis not in single]
-        widths = dict(zip(windows, (operands[2].shape[at] for at in axes.update_window_dims), strict=True))
-        for column, axis in enumerate(axes.scatter_dims_to_operand_dims):
-            yield 1, (..., column), shape[axis], widths.get(axis, 1)
-    elif name in ("dynamic_slice", "dynamic_update_slice"):
-        for axis, width in enumerate(options.get("slice_sizes") or np.shape(operands[1])):
-            yield len(operands) - len(shape) + axis, ..., shape[axis], width
-    elif name == "clamp" and operands[1].dtype == np.int32:  # as `lax.switch` does to its index
-        yield 1, ..., int(operands[2].max()) + 1, 1
-
-
-def _says_what_lies_beyond(options: dict[str, Any], function: str) -> bool:
-    """Tell whether a lookup has a `fill_value` of the user's, or is a `take` whose mode is "clip"."""
-    if options["mode"] != lax.GatherScatterMode.FILL_OR_DROP:
-        return function.strip("_") in ("take", "take_along_axis")
-    return options["fill_value"] is not True and bool(abs(options["fill_value"]) < 2**31 - 1)
-
-
-def _undefined(equation: Any, operands: list[Any]) -> tuple[str, Any]:
-    """Return what is wrong with some entries of an arithmetic equation's result, and a mask of them."""
-    name, dtype = equation.primitive.name, equation.outvars[0].aval.dtype if equation.outvars else None
-    kind = operands[0].dtype.kind if operands and isinstance(operands[0], np.ndarray) else ""
-    # Inside JAX's own remainders, a divisor of 0 is replaced by 1.
-    is_remainder = name == "jit" and equation.params["name"] in ("remainder", "fmod") and len(operands) == 2
-    if (name in ("div", "rem") or is_remainder) and np.dtype(dtype).kind in "iu":
-        return "divides by zero", operands[1] == 0
-    if name in ("lt", "le", "gt", "ge") and kind == "f":
-        return "compares a NaN, such as 0 / 0", np.isnan(operands[0]) | np.isnan(operands[1])
-    if name == "convert_element_type" and kind == "f" and np.dtype(dtype).kind in "iu":
-        return "makes a whole number of a NaN or a huge number", ~(abs(operands[0]) < np.iinfo(dtype).max)
-    return "", False

@@ -1,1 +1,0 @@
-"""What a log or a run says: posteriors, decisions, model checks and comparisons."""

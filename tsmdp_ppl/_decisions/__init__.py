@@ -1,0 +1,1 @@
+"""What to do under a posterior: losses, the recommended policy and exploration."""

@@ -1,0 +1,130 @@
+"""One policy to follow, how sure each of its actions is, and what it is worth."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tsmdp_ppl._decisions.decisions import Decisions, weighted
+from tsmdp_ppl._decisions.policy_search import best_policy
+from tsmdp_ppl._layout.criteria import measure
+from tsmdp_ppl._layout.layout import Layout
+from tsmdp_ppl._planning.solve import policy_frame
+from tsmdp_ppl._util.text import resolved
+
+HARDLY = 5  # an action was hardly tried in a state if it was taken there fewer times than this
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Recommendation:
+    """The result of `Posterior.recommend`. Under another criterion than the average, values take the place of gains.
+
+    Attributes:
+        policy: `[S]`, or `[length, S]` where episodes have a length.
+        expected_loss: the posterior mean of the gain that it gives up, against knowing the parameters.
+        table: a row for each state: its action, the `probability` that this is optimal, how often it was `tried`
+            there, and whether it was `hardly_tried`, which is fewer than 5 times.
+        groups: a row for each separate group of states that has weight: its `weight`, the policy's mean `gain` and
+            `expected_loss`, and its mean `saving`, with a 95% interval from `saving_low` to `saving_high`.
+        saving: `[chain, draw]`, its gain less that of the logged practice, or None if there are no transitions.
+            In states where the log shows no action, the practice is taken to follow this policy.
+        weights: `[S]`, the shares of the start states over which these are averaged.
+    """
+
+    policy: np.ndarray
+    expected_loss: float
+    table: pd.DataFrame
+    groups: pd.DataFrame
+    saving: np.ndarray | None
+    weights: np.ndarray
+    _certainty: tuple[Layout, np.ndarray, np.ndarray]  # as `certainty` returns it
+
+    def __repr__(self) -> str:
+        layout, _, hardly_tried = self._certainty
+        unit = unit_of(layout)
+        lines = [
+            f"Recommended policy (expected loss {self.expected_loss:.2g} {unit}):",
+            layout.policy_text(self.policy),
+        ]
+        if self.saving is not None:
+            lines.append(f"Saving against the logged practice: {interval_text(self.saving)} {unit}")
+        if len(self.groups) > 1:
+            lines.append(self.groups.to_string(float_format="{:.4g}".format, max_rows=40, index_names=False))
+        if hardly_tried.any():
+            flagged = layout.states_label(np.atleast_2d(hardly_tried).sum(axis=0))
+            lines.append(
+                f"The log has the recommended action fewer than {HARDLY} times in {flagged}. There the advice rests "
+                "on the model and the prior."
+            )
+        return "\n".join(lines)
+
+
+def certainty(advice: Recommendation) -> tuple[Layout, np.ndarray, np.ndarray]:
+    """Return the layout and, for each of the policy's actions, its probability and whether it was hardly tried."""
+    return advice._certainty
+
+
+def unit_of(layout: Layout) -> str:
+    return (
+        f"under {layout.criterion}" if layout.criterion else "per unit of time" if layout.timed else "a step"
+    )
+
+
+def interval(draws: np.ndarray) -> np.ndarray:
+    return np.quantile(draws, [0.025, 0.975], method="inverted_cdf")
+
+
+def interval_text(draws: np.ndarray) -> str:
+    low, high = interval(draws)
+    spread = high - low if np.isfinite([low, high]).all() else 0
+    return "{} (95% interval {} to {})".format(*(resolved(x, spread, 3) for x in (draws.mean(), low, high)))
+
+
+def recommend(decisions: Decisions, given: Any) -> Recommendation:
+    layout, visits = decisions.family.layout, decisions.visits
+    weights = decisions.weights(decisions.usual_weights if given is None else given)
+    policy = layout.actions.marked(best_policy(decisions, weights))
+    gains, best = decisions.evaluate(policy), decisions.best_values(weights)
+    logged = decisions.evaluate(decisions.practice(policy)) if visits.any() else None
+
+    def worth(among: np.ndarray) -> tuple[dict[str, float], np.ndarray | None]:
+        own = weighted(gains, among)
+        row = {
+            measure(layout.criterion): decisions.mean(own),
+            "expected_loss": decisions.mean(weighted(best, among) - own),
+        }
+        if logged is None:
+            return row, None
+        saving = own - weighted(logged, among)
+        low, high = interval(saving[decisions.draws.picks])
+        return row | {"saving": decisions.mean(saving), "saving_low": low, "saving_high": high}, saving[
+            decisions.draws.picks
+        ]
+
+    masses, states = np.bincount(decisions.groups, weights), layout.states.frame()
+    members = {group: decisions.groups == group for group in np.flatnonzero(masses)}
+    groups = pd.DataFrame(
+        [
+            {"weight": masses[group], **worth(weights * own / masses[group])[0]}
+            for group, own in members.items()
+        ],
+        pd.Index(_group_names(layout, states, list(members.values())), name="group"),
+    )
+    overall, saving = worth(weights)
+    sureness = np.take_along_axis(decisions.probabilities, policy[..., None], axis=-1)[..., 0]
+    tried = visits[np.arange(len(visits)), policy]
+    hardly = (tried < HARDLY) & (layout.allowed.sum(axis=1) > 1) & ~layout.terminal
+    table = policy_frame(layout, policy, {"probability": sureness, "tried": tried, "hardly_tried": hardly})
+    loss = float(overall["expected_loss"])
+    return Recommendation(policy, loss, table, groups, saving, weights, (layout, sureness, hardly))
+
+
+def _group_names(layout: Layout, states: pd.DataFrame, groups: list[np.ndarray]) -> list[str]:
+    """Name the groups by the variables that never change within one, if that tells them apart."""
+    if len(groups) == 1 and groups[0].all():
+        return ["all"]
+    fixed = [name for name in states if all(states.loc[own, name].nunique() == 1 for own in groups)]
+    names = [", ".join(f"{name}={states[name].iloc[own.argmax()]}" for name in fixed) for own in groups]
+    distinct = fixed and len(set(names)) == len(names)
+    return names if distinct else [f"from {layout.state_label(int(own.argmax()))}" for own in groups]

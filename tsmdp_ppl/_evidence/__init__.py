@@ -1,0 +1,1 @@
+"""What has been observed, and its likelihood, as a sum of terms."""

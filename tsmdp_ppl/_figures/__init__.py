@@ -1,0 +1,1 @@
+"""The drawing behind `tsmdp_ppl.plots`."""

@@ -1,0 +1,241 @@
+"""`fit`, and the posterior that it returns."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from tsmdp_ppl._decisions import recommendation
+from tsmdp_ppl._decisions.decisions import Decisions, checked_policy, weighted
+from tsmdp_ppl._decisions.recommendation import Recommendation
+from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._inference import export, loo
+from tsmdp_ppl._inference.chains import convergence, sampled
+from tsmdp_ppl._inference.check import ModelCheck, check_fit, with_rows
+from tsmdp_ppl._inference.predictive import derived_values, observed_log_probs, row_laws, row_probs
+from tsmdp_ppl._inference.row_check import statistics_by_row
+from tsmdp_ppl._io.logs.evidence import history_of, objection
+from tsmdp_ppl._io.logs.reader import Log
+from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._parametric import ParametricMDP, family_of
+from tsmdp_ppl._results import arviz_bridge
+from tsmdp_ppl._sampling.nuts import ACCEPTANCE
+from tsmdp_ppl._sampling.posterior import Draws, enumerated, log_prior_given_rows
+from tsmdp_ppl._sampling.sampler import resolve_sampler
+from tsmdp_ppl._util.checks import chance, read_only, require_memory, whole_number
+from tsmdp_ppl._util.errors import TSMDPError, unknown
+from tsmdp_ppl._util.text import resolved
+
+_SPANNING = 100  # draws that stand for the posterior where rewards depend on the parameters
+
+
+@float64
+def fit(
+    mdp: ParametricMDP,
+    J: ArrayLike | Log,
+    *,
+    rewards: ArrayLike | None = None,
+    times: ArrayLike | None = None,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int = 0,
+    sampler: str = "auto",
+    target_accept_prob: float = ACCEPTANCE,
+) -> "Posterior":
+    """Return the posterior given a `Log`, or the counts `J` from `read_log`, `mdp.counts` or a seed of `simulate`.
+
+    Args:
+        rewards: the statistics R, if the model learns from rewards. A `Log` brings its own.
+        times: T, the time spent in each state and action, if the model is in continuous time.
+        draws: for each chain, after warm-up.
+        sampler, target_accept_prob: as for `TSMDP`. A finite family's draws are independent, and its
+            summaries are exact.
+    """
+    family = family_of(mdp, "fit")
+    method, history = resolve_sampler(family, sampler), history_of(family, J, rewards, times)
+    draws, chains = whole_number("draws", draws, low=1), whole_number("chains", chains, low=1)
+    seed, acceptance = whole_number("seed", seed), chance("target_accept_prob", target_accept_prob)
+    entries = sum(np.prod(shape) for shape in mdp.sites.values())
+    require_memory(4.0 * draws * chains * (entries + 8), f"{draws * chains:,} draws", "take fewer")
+    task = family, history, chains, draws, seed
+    drawn = enumerated(*task) if method == "exact" else sampled(*task, acceptance)
+    spanning = drawn.taken(drawn.picks.ravel()[np.linspace(0, drawn.picks.size - 1, _SPANNING).astype(int)])
+    return Posterior(mdp, history, drawn, method, seed, acceptance, objection(family, J, spanning, _SPANNING))
+
+
+class Posterior:
+    """What the counts say about the parameters, and about what to do. `fit` makes one.
+
+    Attributes:
+        samples: `[chain, draw, ...]` for each latent site, and then for each of the user's deterministic ones.
+        mdp, counts: what was fitted.
+        sampler: `"exact"` or `"nuts"`.
+    """
+
+    def __init__(
+        self,
+        mdp: ParametricMDP,
+        history: History,
+        draws: Draws,
+        sampler: str,
+        seed: int,
+        acceptance: float,
+        objection: str | None,
+    ) -> None:
+        self.mdp, self.counts, self.sampler = mdp, read_only(np.asarray(history.counts)), sampler
+        self._family, self._history, self._draws, self._seed = family_of(mdp), history, draws, seed
+        self._sites = draws.values | derived_values(
+            self._family, draws.values, len(draws.weights), draws.picks.size
+        )
+        self._acceptance = acceptance
+        self._decisions = Decisions(
+            self._family, self.counts, draws, enumerated=sampler == "exact", objection=objection
+        )
+        self.samples = {site: column[draws.picks] for site, column in self._sites.items()}
+
+    def summary(self) -> pd.DataFrame:
+        """Tabulate each parameter's mean, standard deviation and central 95% interval, and NUTS's ESS and R-hat."""
+        rows, weights = {}, self._draws.weights
+        for site in dict.fromkeys([*self.mdp.sites, *self._sites]):
+            column = self._sites[site] * 1
+            r_hat, ess = convergence(self.samples[site])
+            for at in np.ndindex(column.shape[1:]):
+                entry = column[:, *at]
+                mean = weights @ entry
+                low, high = np.quantile(entry, [0.025, 0.975], weights=weights, method="inverted_cdf")
+                row = {"mean": mean, "sd": np.sqrt(weights @ (entry - mean) ** 2), "2.5%": low, "97.5%": high}
+                mixing = {"ess": ess[at], "r_hat": r_hat[at]} if self.sampler == "nuts" else {}
+                rows[f"{site}{list(at) or ''}"] = row | mixing
+        return pd.DataFrame.from_dict(rows, orient="index")
+
+    def action_probabilities(self) -> np.ndarray:
+        """Return `[S, A]`: the probability that each action is optimal. Ties all count, so a row can exceed 1.
+
+        Where episodes have a length, this and every policy have a first axis for the stage.
+        """
+        return self._decisions.probabilities.copy()
+
+    def optimal_gains(self, weights: ArrayLike | None = None) -> np.ndarray:
+        """Return `[chain, draw]`: the optimal gain under each draw, or the optimal value by the criterion.
+
+        It is averaged over the states in proportion to `weights[S]`. By default it is measured from the start, but
+        where that would leave out states that `recommend` gives weight to, it has the same weights.
+        """
+        shares = self._decisions.weights(weights)
+        return weighted(self._decisions.best_values(shares), shares)[self._draws.picks]
+
+    def likeliest_policy(self) -> tuple[np.ndarray, float]:
+        """Return the policy `[S]` that is most probably the optimal one, and that probability."""
+        return self._decisions.likeliest()
+
+    def losses(self, policy: ArrayLike, weights: ArrayLike | None = None) -> np.ndarray:
+        """Return `[chain, draw]`: what a policy gives up of `optimal_gains`. A stochastic one is chances `[S, A]`."""
+        return self._losses(policy, weights)[self._draws.picks]
+
+    def expected_loss(self, policy: ArrayLike, weights: ArrayLike | None = None) -> float:
+        """Return the posterior mean of `losses`."""
+        return float(self._decisions.mean(self._losses(policy, weights)))
+
+    def recommend(self, weights: ArrayLike | None = None) -> Recommendation:
+        """Return one policy of low `expected_loss`, which is never worse than the likeliest one.
+
+        The `weights[S]` default to the start, if the model has `start_probs` or episodes, and else to the visits.
+        """
+        return recommendation.recommend(self._decisions, weights)
+
+    @float64
+    def check(self, *, level: float = 0.05) -> ModelCheck:
+        """Run a posterior predictive test of the model, overall and for each row, with any rewards or times."""
+        index = self._draws.picks.ravel()
+        if not 2 / (1 + len(index)) < level < 1:
+            raise TSMDPError(
+                f"level must be under 1 and, with {len(index)} draws, over {2 / (1 + len(index)):.2g}"
+            )
+        index = index[:: max(1, len(index) // max(1000, int(20 / level)))]
+        values, rng = self._draws.taken(index), np.random.default_rng([self._seed, 2])
+        probs = row_probs(self._family, values, len(index), self.counts.any(axis=-1))
+        statistics = statistics_by_row(self._history)
+        if statistics is None or not statistics.any():
+            return check_fit(self._family.layout, self.counts, probs, level, rng)
+        law = row_laws(self._family, values, len(index), statistics.any(axis=-1))
+        moves = check_fit(self._family.layout, self.counts, probs, level, rng, share=0.5)
+        return with_rows(moves, self._family.layout, statistics, law)
+
+    @float64
+    def loo(self, *, refits: int = 20) -> loo.Loo:
+        """Cross-validate the model, leaving out one transition at a time.
+
+        Where one sways the posterior too much for importance sampling, the model is fitted again without it.
+        It is an error if more than `refits` distinct transitions need that.
+        """
+        refits = whole_number("refits", refits)
+        if not self.counts.any():
+            raise TSMDPError("loo needs at least one transition to leave out")
+        observed = observed_log_probs(self._family, self._draws.values, len(self._draws.weights), self.counts)
+        if self.sampler == "exact":
+            return loo.from_members(*observed, log_prior_given_rows(self._family, self._history))
+        if len(self._draws.weights) < loo.MIN_DRAWS:
+            raise TSMDPError(
+                f"loo needs at least {loo.MIN_DRAWS} draws, and this fit has {len(self._draws.weights)}; fit with more"
+            )
+        refit = functools.partial(
+            loo.by_refitting, self._family, self._history, self._draws, self._seed, self._acceptance
+        )
+        return loo.from_draws(*observed, refit, refits)
+
+    @float64
+    def to_arviz(
+        self,
+        *,
+        dims: Mapping[str, Sequence[str]] | None = None,
+        coords: Mapping[str, Any] | None = None,
+        by: str = "row",
+    ) -> Any:
+        """Return an `InferenceData` under ArviZ 0.23, and a `DataTree` under ArviZ 1.
+
+        Args:
+            dims: names for a site's axes, as in `{"up": ["action"]}`.
+            coords: labels along such axes. Those of `"state"` and `"action"` are known.
+            by: how the observed and replicated `J` are laid out. `"row"` gives the counts. `"fold"` gives the
+                sum of the next states in each fold of `log_likelihood`, which is what `loo_pit` needs.
+        """
+        if by not in ("row", "fold"):
+            raise unknown("value of by", by, ("row", "fold"))
+        size = self._draws.picks.size
+        require_memory(
+            2.0 * size * self.counts.size, f"the replicated counts of {size:,} draws", "take fewer"
+        )
+        return arviz_bridge.container(
+            export.groups(
+                self._family,
+                self._history,
+                self._draws,
+                self.samples,
+                self._seed,
+                dims or {},
+                coords or {},
+                by,
+            )
+        )
+
+    def __repr__(self) -> str:
+        chains, draws = self._draws.picks.shape
+        how = "exact" if self.sampler == "exact" else f"NUTS, {chains} chains of {draws:,} draws"
+        formats = {"ess": "{:,.0f}".format, "r_hat": "{:.3f}".format}
+        summary = self.summary()
+        for name in {"mean", "2.5%", "97.5%"} & set(summary):
+            summary[name] = list(map(resolved, summary[name], summary["sd"]))
+        table = summary.to_string(float_format="{:.4g}".format, formatters=formats, max_rows=60)
+        spent = "" if self._history.times is None else f" in {self._history.times.sum():,.6g} units of time"
+        return f"Posterior of {self.mdp.name}\n{self.counts.sum():,} transitions{spent}; {how}\n{table}"
+
+    def _losses(self, policy: ArrayLike, weights: ArrayLike | None) -> np.ndarray:
+        checked = checked_policy(self._family.layout, policy)
+        return self._decisions.losses(checked, self._decisions.weights(weights))
+
+
+def decisions_of(posterior: Posterior) -> Decisions:
+    return posterior._decisions

@@ -1,0 +1,1 @@
+"""What an MDP is apart from its numbers: states, actions, their labels, successors and the criterion."""

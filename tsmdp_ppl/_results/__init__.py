@@ -1,0 +1,1 @@
+"""The results of runs as tables, summaries and comparisons."""

@@ -1,0 +1,41 @@
+"""A fixed posterior, as weighted values of the parameters."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._jax.compiler import Compiled
+from tsmdp_ppl._model.family import Family, row
+from tsmdp_ppl._sampling.enumeration import log_likelihoods, member_laws
+from tsmdp_ppl._util.errors import Fault, TSMDPError
+
+
+class Draws(NamedTuple):
+    """The posterior as N weighted parameter values: a finite family's members, or the draws themselves."""
+
+    values: dict[str, np.ndarray]  # [N, ...]
+    weights: np.ndarray  # [N]
+    picks: np.ndarray  # [chain, draw], into N
+    stats: dict[str, np.ndarray]  # [chain, draw], under ArviZ's names
+
+    def taken(self, index: Any) -> dict[str, np.ndarray]:
+        return row(self.values, index)
+
+
+_log_likelihoods = Compiled(log_likelihoods)
+
+
+def log_prior_given_rows(family: Family, history: History) -> np.ndarray:
+    """Return `[M]`: the log weights given any rewards or holding times, and not where the transitions led."""
+    return family.finite.log_prior + np.asarray(_log_likelihoods(member_laws(family)[1:], history))
+
+
+def enumerated(family: Family, history: History, chains: int, draws: int, seed: int) -> Draws:
+    log_joint = family.finite.log_prior + np.asarray(_log_likelihoods(member_laws(family), history))
+    if not np.isfinite(log_joint).any():
+        raise TSMDPError(Fault.NO_POSTERIOR.message)
+    weights = softmax(log_joint)
+    index = np.random.default_rng(seed).choice(len(weights), size=(chains, draws), p=weights)
+    return Draws(family.finite.values, weights, index, {"lp": log_joint[index]})
