@@ -4,8 +4,9 @@ VENV ?= .venv
 # Some of the tests: make test TESTS=tests/io
 TESTS ?=
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
 
-.PHONY: demo docs notebooks test test-manual lint
+.PHONY: demo docs notebooks test test-all test-manual lint
 
 demo: $(VENV)/installed
 	$(BIN)/tsmdp run queue --truth theta=0.4 --horizon 100000 --seeds 20 --out runs/queue --overwrite
@@ -18,10 +19,13 @@ notebooks: $(VENV)/installed-notebooks
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter lab notebooks
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(TESTS)
+	$(PYTEST) --dist worksteal -m "not slow and not manual" $(TESTS)
+
+test-all: $(VENV)/installed-dev
+	$(PYTEST) --dist worksteal $(TESTS)
 
 test-manual: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m manual
+	$(PYTEST) -m manual
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
