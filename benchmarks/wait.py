@@ -1,7 +1,7 @@
-"""The wait for a first result, beside an earlier commit: python benchmarks/wait.py [COMMIT]
+"""The wait for results, beside an earlier commit: python benchmarks/wait.py [COMMIT [REPEATS]]
 
-Each measurement is a new process, timed from after its imports, and the least of a few is shown. The earlier commit
-is unpacked from git. The steady cost of an epoch is measured with one worker.
+Each measurement is a new process with no compile cache, timed from after its imports. The two versions take turns,
+and the least time of each is shown. The earlier commit is unpacked from git.
 """
 
 import json
@@ -10,19 +10,39 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
 import tsmdp_ppl as tp
-from tsmdp_ppl import models
 
 ROOT = Path(__file__).resolve().parent.parent
-REPEATS = 2
+WORK = {
+    "first": "From the model to a first NUTS result",
+    "sitting": "The whole sitting",
+    "rule": "A new epoch rule",
+    "recommend": "`recommend`",
+    "balanced": "20 seeds of 20,000 balanced steps, once compiled",
+    "grid": "Enumeration with short epochs, once compiled",
+    "one_step": "One seed of 2,000 one-step NUTS epochs, once compiled",
+}
+
+
+def queue(J=None):
+    """The README's."""
+    arrival = numpyro.sample("arrival", dist.Uniform(0.05, 0.95))
+
+    def step(length, server):
+        served = numpyro.sample("served", dist.Bernoulli(jnp.array([0.3, 0.8])[server] * (length > 0)))
+        arrived = numpyro.sample("arrived", dist.Bernoulli(arrival))
+        reward = 10 * served - 4 * server - 0.05 * length
+        return {"length": jnp.minimum(length - served + arrived, 50)}, reward
+
+    tp.dynamics(step, states={"length": 51}, actions={"server": ["slow", "fast"]}, obs=J)
 
 
 def machine(J=None):
@@ -36,43 +56,52 @@ def machine(J=None):
     numpyro.sample("J", kernel, obs=J)
 
 
-def measure(name: str, cache: str) -> dict[str, float]:
-    simulate, found, compiled = tp.simulate, {}, []
-    if cache:
-        tp.use_cache(cache)
+LINE = np.linspace(0.05, 0.95, 91)
+MODELS = {
+    "queue": (queue, {"arrival": 0.4}, {"arrival": LINE}),
+    "machine": (
+        machine,
+        {"wear": [0.7, 0.25, 0.05], "works": 0.8},
+        {"wear": [[0.7, 0.25, 0.05]], "works": LINE},
+    ),
+}
+
+
+def seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
-    mdp = models.queue() if name == "queue" else tp.ParametricMDP(machine)
-    truth = mdp.at(theta=0.4) if name == "queue" else mdp.at(wear=[0.7, 0.25, 0.05], works=0.8)
-    runs = simulate(tp.TSMDP(mdp, epochs="guarded"), truth, horizon=1000, seeds=1)
-    found["first"] = time.perf_counter() - began
-    tp.fit(mdp, runs.counts[0])
-    tp.Agent(tp.TSMDP(mdp, epochs="guarded"))
-    simulate(tp.TSMDP(mdp, epochs="guarded", target_accept_prob=0.95), truth, horizon=1000, seeds=1)
-    found["all"] = time.perf_counter() - began
+    work()
+    return time.perf_counter() - began
 
-    def on_grid(shift: float) -> tp.Learner:
-        line = np.linspace(0.1, 0.9, 41) + shift
-        grid = {"theta": line} if name == "queue" else {"works": line, "wear": [[0.7, 0.25, 0.05]]}
-        return tp.TSMDP(mdp.on_grid(**grid), epochs="guarded")
 
-    def epoch_cost(learner: tp.Learner, seeds: int) -> float:
-        began = time.perf_counter()
-        runs = simulate(learner, truth, horizon=20_000, seeds=seeds, workers=1)
-        return 1e6 * (time.perf_counter() - began) / int(runs.epochs[:, -1].sum())
+def measure(name: str) -> dict[str, float]:
+    """A sitting is: build the model, simulate, solve, fit, recommend, try another epoch rule, and run a rival."""
+    (model, values, grid), simulate = MODELS[name], tp.simulate  # which imports the library
+    began = time.perf_counter()
+    mdp = tp.ParametricMDP(model)
+    truth, learner = mdp.at(**values), tp.TSMDP(mdp, epochs="balanced")
+    runs = simulate(learner, truth, horizon=1000, seeds=2)
+    found = {"first": time.perf_counter() - began}
+    tp.solve(truth)
+    found["recommend"] = seconds(tp.fit(mdp, runs.counts[0]).recommend)
+    found["rule"] = seconds(lambda: simulate(tp.TSMDP(mdp, epochs="tsde"), truth, horizon=1000, seeds=2))
+    simulate(tp.PSRL(mdp), truth, horizon=1000, seeds=2)
+    found["sitting"] = time.perf_counter() - began
 
-    if not cache:
-        simulate(first := on_grid(0), truth, horizon=1000, seeds=1)
-        jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: compiled.append(event))
-        simulate(on_grid(0.01), truth, horizon=1000, seeds=1)
-        found["grid"] = sum(event.endswith("backend_compile_duration") for event in compiled)
-        found["nuts"] = min(epoch_cost(tp.TSMDP(mdp, epochs="guarded"), 3) for _ in range(3))
-        found["exact"] = min(epoch_cost(first, 100) for _ in range(3))
+    for key, player, horizon, seeds in [
+        ("balanced", learner, 20_000, 20),
+        ("grid", tp.TSMDP(mdp.on_grid(**grid), epochs="guarded"), 20_000, 20),
+        ("one_step", tp.TSMDP(mdp, epochs=1), 2000, 1),
+    ]:
+        simulate(player, truth, horizon=100, seeds=seeds)
+        task = {"learner": player, "truth": truth, "horizon": horizon, "seeds": seeds}
+        found[key] = min(seconds(lambda task=task: simulate(**task)) for _ in range(3))
     return found
 
 
-def in_new_process(library: Path, name: str, cache: str = "") -> dict[str, float]:
-    command = [sys.executable, "-W", "ignore", __file__, "--measure", name, cache]
-    return json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(library)}))
+def in_new_process(library: Path, name: str) -> dict[str, float]:
+    command = [sys.executable, "-W", "ignore", __file__, "--measure", name]
+    settings = {key: value for key, value in os.environ.items() if "COMPILATION_CACHE" not in key}
+    return json.loads(subprocess.check_output(command, env=settings | {"PYTHONPATH": str(library)}))
 
 
 def unpacked(commit: str, folder: Path) -> Path:
@@ -83,26 +112,16 @@ def unpacked(commit: str, folder: Path) -> Path:
     return folder
 
 
-def main(commit: str = "9249e34") -> None:
-    print(f"| Model | Work | {commit} | Now | Ratio |\n|---|---|---|---|---|")
+def main(commit: str = "69e401f", repeats: str = "2") -> None:
+    print(f"| Model | Work | {commit}, s | Now, s | Ratio |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        earlier = unpacked(commit, Path(scratch, "earlier"))
-        for name in ("queue", "machine"):
-            pairs = [[in_new_process(library, name) for library in (earlier, ROOT)] for _ in range(REPEATS)]
-            then, now = (
-                {key: min(run[key] for run in side) for key in side[0]} for side in zip(*pairs, strict=True)
-            )
-            cached = [in_new_process(ROOT, name, str(Path(scratch, name)))["all"] for _ in range(1 + REPEATS)]
-            for work, old, new in [
-                ("The first result, s", then["first"], now["first"]),
-                ("Then fit, an Agent and another acceptance, s", then["all"], now["all"]),
-                ("The same after use_cache, s", then["all"], min(cached[1:])),
-                ("Compilations for another grid", then["grid"], now["grid"]),
-                ("An epoch by NUTS, microseconds", then["nuts"], now["nuts"]),
-                ("An epoch by enumeration, microseconds", then["exact"], now["exact"]),
-            ]:
+        libraries = unpacked(commit, Path(scratch, "earlier")), ROOT
+        for name in MODELS:
+            pairs = [[in_new_process(library, name) for library in libraries] for _ in range(int(repeats))]
+            for key, work in WORK.items():
+                old, new = (min(run[key] for run in side) for side in zip(*pairs, strict=True))
                 print(f"| {name} | {work} | {old:.3g} | {new:.3g} | {new / old:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(*sys.argv[2:]))) if sys.argv[1:2] == ["--measure"] else main(*sys.argv[1:])
+    print(json.dumps(measure(sys.argv[2]))) if sys.argv[1:2] == ["--measure"] else main(*sys.argv[1:])
