@@ -13,23 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from wait import queue
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
 
 REPEATS = 2
-
-
-def queue(J=None):
-    theta = numpyro.sample("theta", dist.Uniform(0.05, 0.95))
-
-    def step(length, server):
-        served = numpyro.sample("served", dist.Bernoulli(jnp.array([0.3, 0.8])[server] * (length > 0)))
-        arrived = numpyro.sample("arrived", dist.Bernoulli(theta))
-        reward = 10 * served - 4 * server - 0.05 * length
-        return {"length": jnp.minimum(length - served + arrived, 50)}, reward
-
-    tp.dynamics(step, states={"length": 51}, actions={"server": 2}, obs=J)
 
 
 def depot(outcomes: int):
@@ -56,11 +45,11 @@ def timed(function):
 
 def learn(kind: str) -> dict[str, float]:
     began = time.perf_counter()
-    mdp = tp.ParametricMDP(queue) if kind == "step" else models.queue()
-    truth = mdp.at(theta=0.4)
+    mdp, site = (tp.ParametricMDP(queue), "arrival") if kind == "step" else (models.queue(), "theta")
+    truth = mdp.at(**{site: 0.4})
     tp.simulate(tp.TSMDP(mdp, epochs="guarded"), truth, horizon=10, seeds=1)
     found = {"The first result, s": time.perf_counter() - began}
-    grid = mdp.on_grid(theta=np.linspace(0.05, 0.95, 91))
+    grid = mdp.on_grid(**{site: np.linspace(0.05, 0.95, 91)})
     for name, family, seeds in [("NUTS", mdp, 2), ("enumeration", grid, 100)]:
         learner = tp.TSMDP(family, epochs="guarded")
         tries = [

@@ -99,9 +99,8 @@ def test_an_optimist_whose_values_do_not_settle_is_stopped():
         tp.simulate(tp.UCRL2(mdp), mdp.at(which=0), horizon=20, seeds=1)
 
 
-def test_a_stored_policy_that_may_not_have_been_verified_is_not_played(tmp_path):
+def test_a_stored_policy_that_may_not_have_been_verified_is_not_played(grid, tmp_path):
     """Only a file of format version 1 or 2 can hold one."""
-    grid = stored_cases.family("grid")[0]
     with np.load(Path(__file__).parents[1] / "stored" / "agents_v2" / "tsmdp_exact.npz") as stored:
         arrays = dict(stored) | {"policy": 1 - stored["policy"], "unverified_plans": np.int64(1)}
     np.savez(tmp_path / "old.npz", **arrays)

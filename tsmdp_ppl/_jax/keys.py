@@ -62,8 +62,7 @@ def numbered_key(words: Array, number: Array) -> Array:
 def uniforms(key: Array, size: int, first: Any = 0) -> Array:
     """Return what `jax.random.uniform` gives in 64-bit mode, from its entry `first` on."""
     places = lax.iota(jnp.uint32, size) + jnp.asarray(first).astype(jnp.uint32)
-    high, low = _threefry(jax.random.key_data(key), 0 * places, places)
-    return lax.optimization_barrier((high * 2.0**20 + (low >> 12)) * 2.0**-52)
+    return lax.optimization_barrier(_fraction(*_threefry(jax.random.key_data(key), 0 * places, places)))
 
 
 def hashed(key: Array) -> Array:
@@ -109,5 +108,9 @@ def _splitmix() -> Any:
 
 def uniform(key: Array) -> Array:
     """Return a number in [0, 1), read off `key`, which must come from `split` or `fold_in` and have no other use."""
-    high, low = jax.random.key_data(key)
+    return _fraction(*jax.random.key_data(key))
+
+
+def _fraction(high: Array, low: Array) -> Array:
+    """Return the number in [0, 1) whose 52 bits are the first of these two 32-bit words."""
     return (high * 2.0**20 + (low >> 12)) * 2.0**-52
