@@ -21,6 +21,7 @@ from tsmdp_ppl._sampling.target import Target
 _REACH = np.sqrt(2.0)  # in standard deviations; it leaves half of the weight for the centre
 _PART_WAY = 0.382  # far from any simple fraction, so that evenly spaced modes do not hide their ridges
 _FLATTEST = 1 / 16  # so that a scale grows at most fourfold in one step
+_FURTHEST, _STEEPEST = 16, 1000  # a step in standard deviations, and a curvature
 _MAX_STEPS = 120
 
 
@@ -65,15 +66,22 @@ def fit_mode(target: Target, start: Mode, evidence: History) -> tuple[Mode, Arra
 
         curvatures, axes = jnp.linalg.eigh(slopes.curvature)
         along = axes.T @ slopes.gradient
-        newton = along / jnp.maximum(jnp.abs(curvatures), _FLATTEST)
-        precision = jnp.maximum(curvatures, _FLATTEST)
+        precision = jnp.maximum(jnp.abs(curvatures), _FLATTEST)
+        newton = along / precision
+        # Where the slope is not seen to flatten, the curvature does not say how far to go.
+        move = jnp.where(curvatures < 0.25, jnp.clip(newton, -_FURTHEST, _FURTHEST), newton)
         trial = best._replace(
-            centre=best.centre - rate * best.scale @ (axes @ newton),
+            centre=best.centre - rate * best.scale @ (axes @ move),
             scale=best.scale @ (axes * precision ** (-rate / 2)) @ axes.T,
             log_volume=best.log_volume - rate / 2 * jnp.log(precision).sum(),
         )
-        to_gain = (along @ newton + jnp.sum(precision - 1 - jnp.log(precision))) / 2
+        convex = jnp.maximum(curvatures, _FLATTEST)
+        to_gain = (along @ newton + jnp.sum(convex - 1 - jnp.log(convex))) / 2
         # While the points are unusable, draw them in towards the centre.
+        # They are also unusable where they lie so far up a steep wall that their curvature misleads every step.
+        misled = ~better & (abs(curvatures).max() > _STEEPEST)
+        slopes = slopes._replace(energy=jnp.where(misled, jnp.inf, slopes.energy))
+        rate = jnp.where(misled, 1.0, rate)
         blind = ~jnp.isfinite(slopes.energy)
         best = choose(
             blind, best._replace(scale=best.scale / 10, log_volume=best.log_volume - size * np.log(10)), best
