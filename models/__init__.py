@@ -5,11 +5,13 @@ from ._bus_engine import bus_engine
 from ._fleet import fleet
 from ._frozen_lake import frozen_lake
 from ._inventory import inventory
+from ._newsvendor import newsvendor
 from ._perishable import perishable
 from ._pricing import pricing
 from ._queue_model import queue
 from ._queue_network import queue_network
 from ._riverswim import riverswim
+from ._screening import screening
 from ._tabular import tabular
 from ._two_state import two_state
 
@@ -19,11 +21,13 @@ __all__ = [
     "fleet",
     "frozen_lake",
     "inventory",
+    "newsvendor",
     "perishable",
     "pricing",
     "queue",
     "queue_network",
     "riverswim",
+    "screening",
     "tabular",
     "two_state",
 ]

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 import tsmdp_ppl as tp
 
 RUN, SERVICE, REPLACE = range(3)
+FINEST = 1e-3  # no invoice is taken to be more exact than this amount, or than this share of itself
 
 
 def fleet(
@@ -26,13 +27,16 @@ def fleet(
 
     A step in grade g costs `running[g]`. Grade 0 is new, and the last grade has failed. A service costs `service`
     more, and mends one grade with an unknown chance, unless the machine has failed. A replacement costs
-    `replacement` more, and brings grade 0. Then the machine may wear. With `learn_costs`, these costs are only the
-    prior's guesses.
+    `replacement` more, and brings grade 0. Then the machine may wear. With `learn_costs`, these costs are only
+    guesses at their proportions, and `scale` is the unknown factor on them all. An invoice then has a standard
+    deviation with two parts: `noise`, and the share `scatter` of its mean.
     """
     guesses = np.array([*running, service, replacement], dtype=float)
     failed = len(running) - 1
-    if failed < 1 or not np.all(guesses >= 0):
-        raise tp.TSMDPError("running must list the costs of two grades or more, and no cost may be negative")
+    if failed < 1 or not np.all(guesses >= 0) or (learn_costs and not replacement):
+        raise tp.TSMDPError(
+            "running must list two grades or more, no cost may be negative, and a guessed replacement may not be free"
+        )
 
     def model(J: ArrayLike | None = None, R: ArrayLike | None = None) -> None:
         usual = numpyro.sample("usual", dist.Normal(-1.5, 1.0))
@@ -40,9 +44,7 @@ def fleet(
         log_odds = numpyro.sample("log_odds", dist.Normal(usual, spread).expand([len(sites)]).to_event(1))
         wear = numpyro.deterministic("wear", jax.nn.sigmoid(log_odds))
         mend = numpyro.sample("mend", dist.Beta(2.0, 2.0))
-        costs = jnp.asarray(guesses)
-        if learn_costs:
-            costs = numpyro.sample("costs", dist.Normal(costs, costs + costs.mean()).to_event(1))
+        costs = _learnt(guesses) if learn_costs else jnp.asarray(guesses)
 
         def step(site: Any, grade: Any, action: Any) -> Any:
             mended = numpyro.sample("mended", dist.Bernoulli(mend)) * (action == SERVICE) * (grade < failed)
@@ -54,9 +56,26 @@ def fleet(
         states, actions = {"site": sites, "grade": failed + 1}, {"action": ["run", "service", "replace"]}
         rewards = tp.dynamics(step, states=states, actions=actions, obs=J)
         if learn_costs:
-            noise = numpyro.sample("noise", dist.LogNormal(np.log(guesses.mean() / 5), 1.0))
-            numpyro.sample("R", tp.Rewards(dist.Normal(rewards, noise)), obs=R)
+            noise = numpyro.sample("noise", dist.LogNormal(np.log(guesses.mean() / 5), 6.0))
+            scatter = numpyro.sample("scatter", dist.LogNormal(-1.5, 1.5))
+            variance = FINEST**2 + noise**2 + (FINEST**2 + scatter**2) * rewards**2
+            numpyro.sample("R", tp.Rewards(dist.Normal(rewards, jnp.sqrt(variance))), obs=R)
 
     return tp.ParametricMDP(
         model, name=f"fleet({sites=}, {running=}, {service=}, {replacement=}, {learn_costs=})"
     )
+
+
+def _learnt(guesses: np.ndarray) -> Any:
+    """Sample the costs. A failed machine is nearly always replaced, so those two are a sum and a share of it."""
+    sums = np.append(guesses[:-3], [guesses[-3] + guesses[-1], guesses[-2]])
+    scale, free = numpyro.sample("scale", dist.LogNormal(4.0, 6.0)), sums == 0
+    sizes = numpyro.sample("sizes", dist.LogNormal(jnp.log(scale * sums[~free]), 1.5).to_event(1))
+    costs = jnp.zeros(len(sums)).at[np.flatnonzero(~free)].set(sizes)
+    if free.any():
+        extras = numpyro.sample(
+            "extras", dist.Normal(np.zeros(free.sum()), scale * sums.mean() / 10).to_event(1)
+        )
+        costs = costs.at[np.flatnonzero(free)].set(extras)
+    share = numpyro.sample("share", dist.Beta(*(1 + 2 * guesses[[-1, -3]] / sums[-2])))
+    return numpyro.deterministic("costs", jnp.append(costs.at[-2].multiply(1 - share), share * costs[-2]))

@@ -149,3 +149,13 @@ class Stubborn(tp.Learner):
 
     def begin_epoch(self, state, history, key):
         return state, jnp.full(self.mdp.num_states, self.action)
+
+
+def anywhere(J=None):
+    rows = numpyro.sample("rows", dist.Dirichlet(jnp.ones((3, 1, 3))).to_event(2))
+    numpyro.deterministic("reward", jnp.zeros((3, 1)))
+    numpyro.sample("J", tp.Transitions(rows), obs=J)
+
+
+def moves(log):
+    return {f"{s + 1}{n + 1}": log.counts[s, 0, n] for s, _, n in np.argwhere(log.counts)}

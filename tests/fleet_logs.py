@@ -44,6 +44,14 @@ def untidy(frame, seed=0):
     return pd.concat([frame, frame.sample(25, random_state=seed)]).sample(frac=1, random_state=seed)
 
 
+def with_missed_weeks(frame, seed=0):
+    """A week in which nothing was done has an empty action, or now and then no row."""
+    idle = frame["action"] == "run"
+    return frame.assign(action=frame["action"].mask(idle))[
+        ~idle | (np.random.default_rng(seed).random(len(frame)) > 0.05)
+    ]
+
+
 def counted(frame):
     """[S, A, S], by joining each row to its unit's row of a week later."""
     rows = frame.drop_duplicates().dropna(subset="grade")

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
@@ -140,6 +141,25 @@ def play(agent, truth, steps, seed, state=0):
         agent.observe(*row, state, reward, duration=duration)
         state = truth.start_state if agent.stage == 0 else state
     return actions, state
+
+
+def kiosk(J=None):
+    demand = numpyro.sample("demand", dist.Gamma(2.0, 1.0))
+
+    def step(stock, order):
+        sold = jnp.minimum(numpyro.sample("wanted", tp.Capped(dist.Poisson(demand), 4)), stock + order)
+        return {"stock": jnp.minimum(stock + order - sold, 1)}, 2 * numpyro.deterministic(
+            "sold", sold
+        ) - order
+
+    tp.dynamics(step, states={"stock": 2}, actions={"order": 4}, observed=["sold"], obs=J)
+
+
+def with_spans():
+    """A learner, and a log with a whole step, a partly seen one, a longer one and one that has not ended."""
+    mdp = tp.ParametricMDP(kiosk).on_grid(demand=[1.0, 2.0, 3.0])
+    rows = {"day": [1, 2, 3, 6], "stock": [0, 1, 1, 0], "order": [3, 3, 2, 2], "sold": [1, None, 1, 1]}
+    return tp.TSMDP(mdp, half_life=50), tp.Log(pd.DataFrame(rows), mdp, period=1, idle=0)
 
 
 def experiment(seeds):

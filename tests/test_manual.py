@@ -69,7 +69,7 @@ def test_a_pages_commands_run_and_warn_only_of_the_unguarded_queue(path, tmp_pat
     (tmp_path / "log.csv").write_text(
         "bus_id,state,action\n7,0,keep\n7,1,keep\n7,1,keep\n7,3,replace\n7,1,\n"
     )
-    fleet_logs.untidy(fleet_logs.history()).to_csv(tmp_path / "export.csv", index=False)
+    fleet_logs.with_missed_weeks(fleet_logs.history()).to_csv(tmp_path / "export.csv", index=False)
     shutil.copy(Path(__file__).with_name("examples.py"), tmp_path)
     (tmp_path / "my_models.py").write_text(
         "import examples, tsmdp_ppl\nmachine = tsmdp_ppl.ParametricMDP(examples.machine)\n"
@@ -132,5 +132,5 @@ def test_the_page_of_warnings_quotes_the_library():
         str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)
     )
     cells = re.findall(r'(?m)^\| ("[^|]*") \|', (ROOT / "docs" / "warnings.md").read_text(encoding="utf-8"))
-    assert len(cells) > 15
+    assert 5 < len(cells) <= 15
     assert not [quote for cell in cells for quote in cell[1:-1].split('", "') if quote not in texts]

@@ -12,9 +12,9 @@ from tsmdp_ppl._layout.alignment import require_site_order
 from tsmdp_ppl._layout.criteria import Criterion
 from tsmdp_ppl._layout.indices import FIRST
 from tsmdp_ppl._layout.layout import Layout
-from tsmdp_ppl._model.data import tally
 from tsmdp_ppl._model.family import Family, make_family
 from tsmdp_ppl._model.mdp import MDP, HasLayout
+from tsmdp_ppl._model.tally import tally
 from tsmdp_ppl._planning.at_values import plan_at
 from tsmdp_ppl._planning.graph import Plan
 from tsmdp_ppl._util.errors import TSMDPError
@@ -114,12 +114,15 @@ class ParametricMDP(HasLayout):
             require_site_order(site.name, values.get(site.name), len(site.shape), self._layout.axes)
         return plan_at(self._family, values, guess)
 
-    def counts(self, states: ArrayLike, actions: ArrayLike, next_states: ArrayLike) -> np.ndarray:
+    def counts(
+        self, states: ArrayLike, actions: ArrayLike, next_states: ArrayLike, *, observed: Any = None
+    ) -> np.ndarray:
         """The counts J of these transitions, which are three equally long lists of indices, names or dicts.
 
-        A bare number that is both an index and a variable's value for something else is refused.
+        A bare number that is both an index and a variable's value for something else is refused. If the model
+        names what is observed, `observed` has a list for each name, as in `{"sales": [3, 0]}`.
         """
-        return tally(self._family, states, actions, next_states)
+        return tally(self._family, states, actions, next_states, observed)
 
     def __repr__(self) -> str:
         sites = ", ".join(f"{name}{list(shape) or ''}" for name, shape in self.sites.items()) or "none"
@@ -136,6 +139,7 @@ class ParametricMDP(HasLayout):
             for kind, found in [("state", layout.state_variables), ("action", layout.action_variables)]
             if found
         ]
+        variables += [f"  observes {variable.name}: {variable}" for variable in layout.observed]
         kernel = "a dense kernel" if layout.dense else f"{slots} slots a row"
         starts = np.count_nonzero(self.start_probs)
         start = layout.state_label(self.start_state) if starts == 1 else f"one of {starts:,} states"

@@ -10,6 +10,7 @@ from tsmdp_ppl._io.toy_text import tables_of
 from tsmdp_ppl._jax.flow import added
 from tsmdp_ppl._layout.criteria import Criterion, Episodes
 from tsmdp_ppl._layout.indices import Index
+from tsmdp_ppl._layout.outcomes import values_of
 from tsmdp_ppl._model.mdp import MDP, layout_of, require_discrete_time
 from tsmdp_ppl._model.paid_rewards import contradiction, fixed_rewards
 from tsmdp_ppl._parametric import family_of
@@ -43,7 +44,7 @@ class MDPEnv(gymnasium.Env):
     """An `MDP` as an environment. It terminates in a terminal state, and truncates at an episode's length.
 
     `info["action_mask"]` marks the allowed actions. A masked action leaves the state as it is, pays the MDP's
-    lowest reward, and sets `info["masked"]`.
+    lowest reward, and sets `info["masked"]`. Whatever the model observes of a step is in `info` too, by its name.
     """
 
     def __init__(self, mdp: MDP) -> None:
@@ -68,20 +69,27 @@ class MDPEnv(gymnasium.Env):
         mdp = self._mdp
         row = self._state, whole_number("action", action, high=mdp.num_actions - 1)
         if not mdp.allowed[row]:
-            return self._stepped(mdp.rewards[mdp.allowed].min(), masked=True)
-        self._state = int(self.np_random.choice(mdp.next_states[row], p=mdp.probs[row]))
+            return self._stepped(mdp.rewards[mdp.allowed].min(), True, {})
+        successor, seen = layout_of(mdp).outcome(
+            *row, self.np_random.choice(mdp.probs.shape[2], p=mdp.probs[row])
+        )
+        self._state, values = int(successor), values_of(layout_of(mdp), seen)
         noise, mean = mdp.reward_noise, mdp.rewards[row]
         reward = (
             self.np_random.random() < mean
             if isinstance(noise, str)
             else self.np_random.normal(mean, noise[row])
         )
-        return self._stepped(reward, masked=False)
+        return self._stepped(
+            values.get("reward", reward), False, {name: values[name].item() for name in values}
+        )
 
-    def _stepped(self, reward: Any, masked: bool) -> tuple[int, float, bool, bool, dict[str, Any]]:
+    def _stepped(
+        self, reward: Any, masked: bool, observed: dict[str, Any]
+    ) -> tuple[int, float, bool, bool, dict[str, Any]]:
         layout, self._stage = layout_of(self._mdp), self._stage + 1
         ends = bool(layout.terminal[self._state]), self._stage >= (layout.length or np.inf)
-        return self._observation, float(reward), *ends, self._info(masked)
+        return self._observation, float(reward), *ends, observed | self._info(masked)
 
     @property
     def _observation(self) -> int:
@@ -145,6 +153,7 @@ def run_agent(
 
     If the model has episodes, one ends when either the model or the environment says so. But it is an error
     if the environment truncates one before the model's length, since the agent has planned for the steps that remain.
+    Whatever the model observes of a step is read from the environment's `info`, by its name.
 
     Args:
         steps: how many times to call `env.step`.
@@ -180,13 +189,15 @@ def run_agent(
     state = reset(_seed(seed))
     for step in range(len(rewards)):
         action = agent.act(state)
-        observation, reward, terminated, truncated, _ = env.step(action + first_action)
+        observation, reward, terminated, truncated, info = env.step(action + first_action)
         rewards[step], reached = float(reward), Index(int(observation) - first_state)
         rows[step], paid = state * mdp.num_actions + action, rewards[step] if learns else None
+        told = {"reward": reward} | info
+        observed = {one.name: told[one.name] for one in layout.observed if one.name in told}
         if terminated and terminal == "skip":
-            agent.observe(state, action, following := reset(), paid)
+            agent.observe(state, action, following := reset(), paid, observed=observed)
         else:
-            agent.observe(state, action, reached, paid)
+            agent.observe(state, action, reached, paid, observed=observed)
             if layout.length and truncated and not terminated and agent.stage:
                 raise TSMDPError(
                     f"the environment cut an episode at {agent.stage:,} steps, short of the model's length, "
@@ -196,7 +207,13 @@ def run_agent(
             following = reset() if terminated or truncated or agent.stage == 0 else reached
         if terminated and terminal == "visit":
             try:
-                agent.observe(reached, agent.act(reached), following, 0.0 if learns else None)
+                agent.observe(
+                    reached,
+                    agent.act(reached),
+                    following,
+                    0.0 if learns else None,
+                    observed=dict.fromkeys(observed),
+                )
             except TSMDPError as error:
                 raise TSMDPError(
                     f"{error}; a terminal state must lead to the states that a reset gives, or the model needs "
@@ -210,7 +227,7 @@ def run_agent(
         # A prize that has not come yet leaves no scatter. Gymnasium's are usually 1.
         unseen = _UNSEEN * max(1.0, np.abs(known.ravel()[rows]).max())
         if found := contradiction(
-            layout, History._make([None, None, statistics, None]), known, known, unseen
+            layout, History._make([None, None, statistics, None, None]), known, known, unseen
         ):
             raise TSMDPError(
                 f"the environment paid other rewards than the model: {found}, and the agent plans for the model's. "

@@ -182,6 +182,9 @@ def action_probabilities(posterior: Posterior, *, ax: "Axes | None" = None) -> "
     ax, mdp, probabilities = _axes(ax), posterior.mdp, posterior.action_probabilities()
     probabilities = _at_stage(layout_of(mdp), probabilities, 0)
     probabilities = probabilities / probabilities.sum(axis=1, keepdims=True)
+    # Colours repeat after ten, so among more actions than that only those with a visible chance get one.
+    shown = np.flatnonzero((probabilities.max(axis=0) > 1e-3) | (mdp.num_actions <= 10))
+    probabilities = probabilities[:, shown]
     tops, edges = probabilities.cumsum(axis=1), np.arange(mdp.num_states + 1) - 0.5
     bands = [
         ax.stairs(top, edges, baseline=top - own, fill=True)
@@ -192,7 +195,7 @@ def action_probabilities(posterior: Posterior, *, ax: "Axes | None" = None) -> "
         ticks = range(0, mdp.num_states, -(-mdp.num_states // 12))
         _text_ticks(ax, ticks, [mdp.state_names[state] if mdp.state_names else state for state in ticks])
     names = mdp.action_names or [f"action {action}" for action in range(mdp.num_actions)]
-    _legend(ax, bands, list(names), **_ABOVE)
+    _legend(ax, bands, [names[action] for action in shown], **_ABOVE)
     return ax
 
 

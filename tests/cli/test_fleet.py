@@ -81,12 +81,12 @@ def test_from_an_export_to_a_report_and_to_advice(tsmdp, fleet):
 
 @pytest.mark.slow
 def test_names_stay_text_in_the_page_and_the_tables(tsmdp):
-    Path("<b>.csv").write_text("id,state,action,<i>\n-2+3,0,0,\n-2+3,1,,\n")
+    Path("<b>.csv").write_text("id,t,state,action,<i>\n-2+3,1,0,0,\n-2+3,2,1,,\n")
     tsmdp("fit mine.py:bandit <b>.csv --out fit")
     page = Page("fit/report.html")
     assert not page.tags & {"script", "b", "i"} and "<script>alert(1)</script>" in page.texts
     assert Path("fit/policy.csv").read_text().splitlines()[2].startswith("'=1+1,'@a,")
-    assert tsmdp("advise mine.py:bandit <b>.csv --no-explore").out == "id,state,action\n'-2+3,'=1+1,'@a\n"
+    assert tsmdp("advise mine.py:bandit <b>.csv --no-explore").out == "id,t,state,action\n'-2+3,2,'=1+1,'@a\n"
 
 
 @pytest.mark.slow
@@ -137,7 +137,7 @@ def test_in_episodes_the_advice_is_that_of_the_units_stage(tsmdp, lake):
     [
         ("id,state,action\na,0,0\na,7,\n", "line 3: the state is '7'"),
         ("id,state,action\na,0,0\na,1", "cut short"),
-        ("pump,state,action\na,0,0\na,1,0\nb,0,0\nb,0,\n", "'pump' may be the id"),
+        ("pump,state,action\na,0,0\na,1,0\nb,0,0\nb,0,\n", "['pump'] are not used"),
         ("id,time,state,action\na,1,0,0\na,2,0,0\na,9,0,\n", "uneven"),
         ("id,time,state,action,next_state\na,x2,0,0,1\na,x1,0,0,0\n", "last state is in doubt"),
         ("state,action,next_state,count\n0,0,0,4\n", "a table of counts"),

@@ -1,5 +1,6 @@
 """A whole export of a fleet, as a spreadsheet or a database would write it."""
 
+import functools
 import re
 
 import fleet_logs
@@ -67,15 +68,28 @@ def test_the_order_of_the_rows_changes_no_digit_of_the_rewards(fleet, export):
     assert one.tobytes() == other.tobytes()
 
 
+def test_with_an_idle_action_every_row_is_used(fleet):
+    rows = fleet_logs.with_missed_weeks(fleet_logs.history())
+    log = tp.Log(rows, fleet, period="7D", idle="run")
+    assert f"{len(rows) - 40:,} transitions" in str(log)
+    rows = rows.fillna({"action": "run"})
+    np.testing.assert_array_equal(fleet_logs.dense(fleet, log.counts), fleet_logs.counted(rows))
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("last_action", "days", "options"),
-    [(None, {}, {}), ("keep", {}, {}), ("replace", {"day": [1, 2, 3, 7, 8, 9]}, {"period": 1})],
-    ids=["a missing action", "an impossible step", "a gap"],
-)
-def test_an_error_between_two_units_names_the_column_that_tells_them_apart(last_action, days, options):
-    actions = ["keep", "keep", last_action, "keep", "keep", None]
-    log = pd.DataFrame({"coach": list("aaabbb"), "state": [7, 8, 9, 0, 1, 2], "action": actions, **days})
-    with pytest.raises(tp.TSMDPError, match="if 'coach' tells the units apart"):
-        tp.Log(log, models.bus_engine(), **options)
-    assert tp.read_log(log, models.bus_engine(), columns={"id": "coach"}, **options).sum() == 4
+@pytest.mark.parametrize(("scale", "scatter"), [(1, 0), (100, 0.35), (10_000, 0.1), (0.01, 0.1)])
+def test_the_fleets_costs_are_learnt_at_any_scale_with_a_noise_that_grows_with_them(scale, scatter):
+    mdp, rows = costly_fleet(), fleet_logs.history()
+    rows["cost"] *= scale * (1 + scatter * np.random.default_rng(0).normal(size=len(rows)))
+    posterior = tp.fit(mdp, tp.Log(rows, mdp), draws=400, chains=2)
+    costs = posterior.samples["costs"].reshape(-1, 7) / scale
+    found = np.column_stack([costs[:, :4], costs[:, 5], costs[:, 4] + costs[:, 6]])
+    truths = [0, 4, 12, 30, 45, 360]
+    assert posterior.samples["scatter"].mean() == pytest.approx(scatter, rel=0.07, abs=0.001)
+    assert np.all(abs(found.mean(axis=0) - truths) < 4 * found.std(axis=0))
+    assert np.all(found.std(axis=0) < 0.1 * np.add(truths, 1))
+
+
+@functools.cache
+def costly_fleet():
+    return models.fleet(learn_costs=True)

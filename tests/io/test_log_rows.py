@@ -3,42 +3,13 @@
 import datetime
 import re
 
-import jax.numpy as jnp
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
+import openpyxl
 import pandas as pd
 import pytest
+from examples import anywhere, moves
 
 import tsmdp_ppl as tp
-
-
-def anywhere(J=None):
-    rows = numpyro.sample("rows", dist.Dirichlet(jnp.ones((3, 1, 3))).to_event(2))
-    numpyro.deterministic("reward", jnp.zeros((3, 1)))
-    numpyro.sample("J", tp.Transitions(rows), obs=J)
-
-
-@pytest.fixture(scope="module")
-def chain():
-    return tp.ParametricMDP(anywhere, state_names=["1", "2", "3"])
-
-
-@pytest.fixture(params=["frame", "file"])
-def log_of(request, chain, tmp_path):
-    def log_of(cells, mdp=chain, **options):
-        source = pd.DataFrame(cells)
-        if request.param == "file":
-            source.to_csv(tmp_path / "log.csv", sep=";", index=False)
-            source = tmp_path / "log.csv"
-        return tp.Log(source, mdp, labels="names", **options)
-
-    return log_of
-
-
-def moves(log):
-    return {f"{s + 1}{n + 1}": log.counts[s, 0, n] for s, _, n in np.argwhere(log.counts)}
-
 
 FORWARDS = {"12": 1, "23": 1}
 LATEST_FIRST = {
@@ -59,6 +30,7 @@ LATEST_FIRST = {
     "negative numbers": [1, -1, -3],
     "nanoseconds": [1_700_000_000_000_000_000 + ns for ns in (200, 100, 0)],
     "typed nanoseconds": pd.to_datetime([1_700_000_000_000_000_000 + ns for ns in (200, 100, 0)]),
+    "fourteen digits": [20210201000100, 20210201000000, 20210131235900],
     "eight digits": [20210202, 20210201, 20210131],
     "day first": ["02.02.2021", "01.02.2021", "31.01.2021"],
     "month first": ["2/2/21", "2/1/21", "1/31/21"],
@@ -92,7 +64,12 @@ def test_times_are_found_under_other_titles_and_in_two_columns(log_of):
         (["13/01/2021", "01/14/2021", "01/15/2021"], "'01/14/2021': the order of its day and month"),
         (["21-03-22", "21-03-29", "21-04-05"], "could be the year"),
         (["3", "", "1"], "the time is missing"),
-        ([1, 2, 1], r"(line 2 and line 4|row 0 and row 2) have the same time, '1', but differ"),
+        ([1, 2, 1], "(line 2, line 4|row 0, row 2): rows have the same unit and time"),
+        (["Mar 15 23:00:00", "Mar 16 01:00:00", "Mar 16 03:00:00"], "could be a day or a year"),
+        (["Mar 30", "Mar 31", "Apr 01"], "could be a day or a year"),
+        (["2021-01-01 09:00", "2021-01-01 10:00+01:00", "2021-01-01 11:00"], "no offset.*timezone="),
+        (["06:00-14:00", "14:00-22:00", "22:00-06:00"], "a span of hours"),
+        ([2001, 2002, 2010], "uneven.*from '2002' .* to '2010'.*period="),
     ],
 )
 def test_doubtful_times_are_refused(log_of, times, message):
@@ -102,7 +79,7 @@ def test_doubtful_times_are_refused(log_of, times, message):
 
 def test_dates_that_a_spreadsheet_has_half_converted_are_refused(log_of):
     days = [f"2021-{day}-03" for day in (10, 11, 12)] + [f"{day}/03/2021" for day in (13, 14, 15)]
-    with pytest.raises(tp.TSMDPError, match="probably swapped"):
+    with pytest.raises(tp.TSMDPError, match="may have swapped"):
         log_of({"time": days, "state": 1})
 
 
@@ -130,13 +107,58 @@ def test_a_sorted_log_whose_times_cannot_be_used_is_refused_until_they_are_set_a
         log_of({title: times, "state": [1, 2, 3]}, period=1)
 
 
-def test_a_gap_is_a_warning_an_error_or_the_end_of_a_trajectory(log_of):
-    cells = {"time": [1, 2, 5], "state": [1, 2, 3]}
-    with pytest.warns(tp.TSMDPWarning, match="uneven.*from '2' .* to '5'"):
-        log_of(cells)
-    with pytest.raises(tp.TSMDPError, match="from '2' .* to '5' .* is 3 times the period"):
-        log_of(cells, period=1)
-    assert moves(log_of(cells, period=1, gaps="skip")) == {"12": 1}
+def test_a_variable_may_be_the_id(log_of, fleet):
+    cells = {
+        "site": ["west", "north", "west"],
+        "time": [1, 1, 2],
+        "grade": [1, 0, 2],
+        "action": ["run", None, None],
+    }
+    log = log_of(cells, fleet, columns={"id": "site"})
+    assert log.current.to_dict() == {"north": 0, "west": 12} and log.counts.sum() == 1
+
+
+def test_local_times_keep_their_order_as_the_clocks_go_back(log_of, centre):
+    times = [f"2024-10-27 {clock}" for clock in ("01:50", "02:40", "02:10", "03:00")]
+    cells = {"time": times, "waiting": [0, 1, 2, 3], "staff": 1}
+    with pytest.raises(tp.TSMDPError, match="clocks go back.*timezone="):
+        log_of(cells, centre, period="1min")
+    assert log_of(cells, centre, period="1min", timezone="Europe/Paris").times[:3, 0].tolist() == [50, 30, 50]
+    mixed = [times[0], times[1] + ":00+02:00", times[2] + ":00+01:00", times[3]]
+    assert log_of(cells | {"time": mixed}, centre, period="1min", timezone="Europe/Paris").times.sum() == 130
+    with pytest.raises(tp.TSMDPError, match="comes twice"):
+        log_of(
+            cells | {"time": [*times[:2], "2024-10-27 03:00", "2024-10-27 04:00"]},
+            centre,
+            period="1min",
+            timezone="Europe/Paris",
+        )
+    with pytest.raises(tp.TSMDPError, match="did you mean 'Europe/Paris'"):
+        log_of(cells, centre, timezone="Europe/Pari")
+    assert "2 rows were moved" in str(log_of({"time": [1, 3, 2], "state": 1}))
+
+
+def test_durations_are_read_as_amounts_are_or_as_hours(log_of, centre, tmp_path):
+    cells = {"waiting": [0, 1, 2], "next_waiting": [1, 2, 3], "staff": 1}
+    assert log_of(
+        cells | {"duration": ["3:45:00", "0:00:36", "26:00:00"]}, centre, period="1h"
+    ).times.sum() == pytest.approx(29.76)
+    with pytest.raises(tp.TSMDPError, match="hours and minutes, or minutes and seconds"):
+        log_of(cells | {"duration": ["3:45", "0:30", "1:02:30"]}, centre, period="1h")
+    pd.DataFrame(cells | {"duration": ["987", "1.234", "5"]}).to_csv(tmp_path / "a.csv", sep=";", index=False)
+    with pytest.raises(tp.TSMDPError, match="thousands or decimals"):
+        tp.Log(tmp_path / "a.csv", centre)
+    (book := openpyxl.Workbook()).active.append([*cells, "duration"])
+    for state, hours in enumerate([2, 26, 3]):
+        book.active.append([state, state + 1, 1, datetime.timedelta(hours=hours)])
+    book.save(tmp_path / "a.xlsx")
+    assert tp.Log(tmp_path / "a.xlsx", centre, period="1h").times[:3, 0].tolist() == [2, 26, 3]
+
+
+def test_a_row_for_each_move_at_risk_is_refused(log_of, centre):
+    cells = {"id": 1, "waiting": 1, "next_waiting": [2, 0], "staff": 1, "duration": 3, "status": [1, 0]}
+    with pytest.raises(tp.TSMDPError, match="keep only those that were made"):
+        log_of(cells, centre)
 
 
 def test_a_period_may_be_spelt_in_many_ways_and_must_suit_the_times(log_of):
@@ -147,23 +169,14 @@ def test_a_period_may_be_spelt_in_many_ways_and_must_suit_the_times(log_of):
         (30, "are dates"),
         ("soon", "positive number"),
         (0, "positive"),
-        ("7D", "times the period"),
+        ("45D", "rounding the intervals"),
     ]:
         with pytest.raises(tp.TSMDPError, match=message):
             log_of(months, period=period)
     with pytest.raises(tp.TSMDPError, match="period needs a column of times"):
         log_of({"state": [1, 2]}, period=1)
-    with pytest.raises(tp.TSMDPError, match="no transition.*before a gap: 2"):
+    with pytest.raises(tp.TSMDPError, match="2 of the 2 steps are longer than one"):
         log_of(months, period="7D", gaps="skip")
-
-
-@pytest.mark.parametrize("others", [{}, {"note": "x"}, {"t": range(5)}])
-@pytest.mark.parametrize("blank", [None, "NA"])
-def test_a_missing_state_joins_nothing(log_of, others, blank):
-    cells = {"state": ["1", "2", blank, "3", "1"], **others}
-    with pytest.raises(tp.TSMDPError, match=r"(line 4|row 2): the state is (missing|'NA')"):
-        log_of(cells)
-    assert moves(log_of(cells, gaps="skip")) == {"12": 1, "31": 1}
 
 
 def test_exact_copies_are_dropped_and_reported(log_of):
@@ -171,7 +184,7 @@ def test_exact_copies_are_dropped_and_reported(log_of):
     assert moves(log) == FORWARDS and re.search(r"1  an exact copy \(first at (line 5|row 3)\)", str(log))
     rows = {"id": 7, "time": [1, 2, 1], "state": [1, 2, 1], "next_state": [2, 3, 2]}
     assert moves(log_of(rows)) == FORWARDS
-    with pytest.warns(tp.TSMDPWarning, match="the same time, '1' for '7', and both are counted"):
+    with pytest.raises(tp.TSMDPError, match="the same unit and time"):
         log_of(rows | {"next_state": [2, 3, 3]})
 
 
@@ -190,7 +203,7 @@ def test_exact_copies_are_dropped_and_reported(log_of):
     ],
 )
 def test_an_unused_column_that_could_change_the_reading_is_named(log_of, cells, role, title, right):
-    with pytest.warns(tp.TSMDPWarning, match=f"--column {role}={title}"):
+    with pytest.raises(tp.TSMDPError, match=re.escape(f"{[title]} are not used")):
         log_of(cells)
     assert moves(log_of(cells, columns={role: title})) == right
     assert f"Columns ignored: {title}" in str(log_of(cells, columns=dict.fromkeys({role, "id", "time"})))
@@ -206,29 +219,31 @@ def test_an_unused_column_that_could_change_the_reading_is_named(log_of, cells, 
 )
 def test_the_counts_of_tables_that_stand_one_below_another_are_not_overlooked(log_of, labels):
     cells = labels | {"state": 1, "next_state": [1, 2, 3] * 4, "Maschinen": [50, 7, 1, 40, 9, 2] * 2}
-    with pytest.warns(tp.TSMDPWarning, match="--column count=Maschinen"):
+    with pytest.raises(tp.TSMDPError, match="for the count, and .*'Maschinen'"):
         log_of(cells)
     assert moves(log_of(cells, columns={"count": "Maschinen"})) == {"11": 180, "12": 32, "13": 6}
 
 
-def test_ids_that_may_not_be_the_units_bring_a_warning(log_of):
+def test_ids_that_may_not_be_the_units_are_refused(log_of):
     assert log_of({"id": ["pump 1", "pump\u00a01 "], "state": 1}).current.to_dict() == {"pump 1": 0}
-    with pytest.warns(tp.TSMDPWarning, match="'plant' is not used.*within one id"):
+    with pytest.raises(tp.TSMDPError, match=r"for the time, and \['plant'\] are not used"):
         log_of({"id": 1, "plant": list("aaabbb"), "state": [1, 2, 3] * 2})
-    with pytest.warns(tp.TSMDPWarning, match="'M01' and 'm1' are taken as two units"):
+    with pytest.raises(tp.TSMDPError, match="the id 'm1' could be 'M01'"):
         log_of({"id": ["M01", "M01", "m1", "m1"], "state": 1})
+    log = log_of({"id": ["M01", "m1"], "state": 1, "next_state": 2})
+    with pytest.raises(tp.TSMDPError, match="last state is in doubt"):
+        log.current  # noqa: B018
+    assert moves(log) == {"12": 2}
+    with pytest.raises(tp.TSMDPError, match="copies are dropped under"):
+        log_of({"time": [1, 1, 2], "state": 1})
+    assert moves(log_of({"time": [1, 1, 2], "state": 1}, columns={"id": None})) == {"11": 1}
 
 
-def test_columns_that_could_not_change_the_reading_bring_no_warning(log_of):
-    rng = np.random.default_rng(0)
-    cells = {"state": rng.integers(1, 4, 60), "heat": rng.normal(size=60), "row": range(60), "plant": "Ohio"}
-    assert log_of(cells).counts.sum() == 59
-    assert (
-        log_of(cells | {"id": np.arange(60) // 20, "note": rng.choice(["ok", "leak"], 60)}).counts.sum() == 57
-    )
-    cells |= {"next_state": 1, "crew": rng.integers(0, 5, 60)}
-    assert log_of(cells).counts.sum() == 60
-    assert log_of(cells | {"id": np.arange(60) % 6, "week": np.arange(60) // 6}).counts.sum() == 60
+def test_beside_an_id_and_a_time_any_column_is_harmless(log_of):
+    cells = {"id": np.arange(60) % 6, "week": np.arange(60) // 6, "state": 1}
+    cells |= dict.fromkeys(["time_to_repair", "new_parts", "n_staff", "sales"], np.arange(60) % 3 + 1)
+    assert moves(log := log_of(cells)) == {"11": 54} and "ignored: time_to_repair, new_parts" in str(log)
+    assert moves(log_of(cells | {"next_state": 2})) == {"12": 60}
 
 
 @pytest.mark.parametrize(
@@ -268,13 +283,13 @@ def test_doubtful_costs_are_refused_if_they_were_asked_for_and_else_noted(log_of
 def test_a_terminal_state_ends_a_trajectory_and_an_overlong_episode_is_noticed(log_of, chain):
     ending = chain.with_criterion(tp.Episodes(terminal=["3"]))
     assert moves(log_of({"state": [1, 2, 3, 1, 3]}, ending)) == FORWARDS | {"13": 1}
-    with pytest.warns(tp.TSMDPWarning, match="more than 2 steps into its trajectory"):
+    with pytest.raises(tp.TSMDPError, match="more than 2 steps into its trajectory"):
         log_of({"state": [1, 2, 2, 1]}, chain.with_criterion(tp.Episodes(2)))
 
 
 def test_an_index_of_dates_is_a_column(chain):
     frame = pd.DataFrame({"state": [3, 2, 1]}, pd.date_range("2024", periods=3)[::-1])
-    with pytest.warns(tp.TSMDPWarning, match="'index' may be the time column"):
+    with pytest.raises(tp.TSMDPError, match=r"\['index'\] are not used"):
         tp.Log(frame, chain, labels="names")
     log = tp.Log(frame, chain, labels="names", columns={"time": "index"})
     assert moves(log) == FORWARDS
@@ -290,7 +305,7 @@ def test_an_index_of_dates_is_a_column(chain):
 )
 def test_an_index_shows_rows_that_were_dropped_moved_or_joined(chain, change, jump):
     frame = change(pd.DataFrame({"state": [1, 2, None, 3]}))
-    with pytest.warns(tp.TSMDPWarning, match=f"the index goes from {jump}"):
+    with pytest.raises(tp.TSMDPError, match=f"row {jump[-1]}.*: the index jumps"):
         tp.Log(frame, chain, labels="names")
     assert tp.Log(frame, chain, labels="names", columns={"time": None}).counts.sum() == len(frame) - 1
 
@@ -317,17 +332,19 @@ def test_a_stay_without_a_jump_adds_its_time_and_no_count(log_of, centre):
     assert (quiet.counts.sum(), quiet.times.sum()) == (0, 7)
 
 
-def test_inspections_in_continuous_time_are_refused(log_of, centre):
-    with pytest.raises(tp.TSMDPError, match="jumps may have been missed"):
-        log_of({"time": [0, 1, 2], "waiting": [1, 1, 0], "staff": 1}, centre)
+def test_a_repeated_state_adds_its_time_and_a_missed_jump_is_refused(log_of, centre):
+    log = log_of({"time": [0, 1, 3], "waiting": [1, 1, 0], "staff": 1}, centre)
+    assert (log.counts.sum(), log.times[1, 0]) == (1, 3)
+    with pytest.raises(tp.TSMDPError, match="snapshots=True"):
+        log_of({"time": [0, 1, 2], "waiting": [1, 3, 2], "staff": 1}, centre)
     with pytest.raises(tp.TSMDPError, match="leave its next state empty"):
         log_of({"duration": [2], "waiting": 1, "next_waiting": 1, "staff": 1}, centre)
 
 
-def test_durations_that_belong_to_the_row_above_bring_a_warning(log_of, centre):
+def test_durations_that_belong_to_the_row_above_are_refused(log_of, centre):
     cells = {"time": [0, 3, 4, 9, 11, 18], "waiting": [0, 1, 0, 1, 2, 1], "staff": 1}
     assert log_of(cells | {"duration": [3, 1, 5, 2, 7, 1]}, centre).times[:3, 0].tolist() == [8, 4, 7]
-    with pytest.warns(tp.TSMDPWarning, match="matches the time since the row before it"):
+    with pytest.raises(tp.TSMDPError, match="not the times from each row to the next"):
         log_of(cells | {"duration": [0, 180, 60, 300, 120, 420]}, centre)
 
 

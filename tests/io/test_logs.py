@@ -50,9 +50,9 @@ SAME = {
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
     "title": "Plant log; 2024\nState,Ohio\n\n" + CLEAN,
     "floats": CLEAN.replace("0", "0.0").replace("1", "1.000"),
-    "extra columns": "".join(f'x,{line},"a, b\nc",\n' for line in CLEAN.splitlines()),
-    "a long note": CLEAN.replace("next_state", "next_state,note").replace(
-        "1,repair,0", "1,repair,0," + "x" * 200_000
+    "extra columns": "".join(f'id,{line},"a, b\nc",\n' for line in CLEAN.splitlines()),
+    "a long note": CLEAN.replace("next_state", "next_state,id,note").replace(
+        "1,repair,0", "1,repair,0,7," + "x" * 200_000
     ),
     "two files joined": CLEAN.replace("1,repair", "\ufeffstate,action,next_state\n1,repair"),
     "counts": "count,next_state,action,state\n1,0,0,0\n1.0,0,0,0\n1,1,0,0\n1,1,0,1\n1,0,1,1\n0,0,0,1\n",
@@ -98,7 +98,7 @@ def test_columns_can_be_named_or_disowned(read):
     )
     log = "bus_id,state,action\n1,0,0\n2,1,0\n2,1,0\n"
     assert np.sum(read(log, columns={"id": "bus_id"})) == 1
-    assert np.sum(read(log, columns={"id": None})) == 2
+    assert np.sum(read(log, columns={"id": None, "time": None})) == 2
 
 
 def test_a_one_action_model_needs_no_action_column(read):
@@ -132,31 +132,35 @@ def test_names_that_are_numbers_need_a_choice(read):
         (CLEAN + "0,,0\n", "line 7: the action is missing"),
         (CLEAN + "0,run\n", "line 7: the next_state is missing"),
         (CLEAN + "0,0,0,1\n", "line 7: it has 4 cells"),
-        (CLEAN + "NaN,0,0\n", "line 7: the state is 'NaN'"),
+        (CLEAN + "NaN,0,0\n", "line 7: the state is missing"),
         (CLEAN + "Total,,5\n", "line 7: the state is 'Total'"),
         (CLEAN + "1,run,0\n", r"line 7: state 1 \('usé'\), action 0 \('run'\) -> state 0 .* is impossible"),
         ('state,action,next_state,note\n0,0,0,"oops\n0,0,1,x\n0,0,1,"y"\n', "line 2: a quotation mark"),
         ("state,action,next_state,count\n0,0,0,1.234\n", "line 2: the count is '1.234': it could be 1234"),
         ("state,action,next_state,count\n0,0,0,-2\n", "line 2: the count is '-2'"),
-        ("state,action,next_state,freq\n0,0,0,2\n", "'freq' may be the count column"),
+        ("state,action,next_state,freq\n0,0,0,2\n", r"for the count, and \['freq'\] are not used"),
         ("state,action,count\n0,0,2\n", "need a next_state column"),
-        ("state,action,nxt_state\n0,0,1\n", "'nxt_state' may be the next_state column"),
-        ("BusID,state,action\n1,0,0\n", "'BusID' may be the id column.*--column id=BusID"),
+        ("state,action,nxt_state\n0,0,1\n", r"\['nxt_state'\] are not used"),
+        ("BusID,state,action\n1,0,0\n", r"the id or the time, and \['BusID'\].*--column id=NAME"),
         ("id,state,action\n1,0,0\n2,0,0\n", "is the id a row number"),
         ("id,state,action\n1,0,0\n,0,0\n", "line 3: the id is missing"),
-        ("period,state,action\n1,0,0\n2,0,0\n1,1,0\n", "line 2 and line 4 have the same time.*--column id"),
-        ("state,action\n0,\n0,0\n", "line 3: the action is missing from the row before"),
+        (
+            "period,state,action\n1,0,0\n2,0,0\n1,1,0\n",
+            "line 2, line 4: rows have the same unit and time.*--column id",
+        ),
+        ("state,action\n0,\n0,0\n", "line 2: the action is missing.*idle="),
         ("state,action\n0,0\nstate,action\n0,0\n", "line 3: the state is 'state'"),
         ("state,State,action,next_state\n0,0,0,0\n", "could each be the state column"),
         ("state,next_state\n0,0\n", "no column 'action'"),
         ("0,0,0\n0,0,1\n", "line 1: there is no column 'state'"),
         ("state,action,next_state\n", "only a header"),
         ("", "the file is empty"),
+        (CLEAN + "0,run", "line 7 has too few cells and no line end"),
         (b"PK\x03\x04", "save it as CSV"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:20] + b"\xff" * 40, "damaged or cut short"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged or cut short"),
         ('state,note,action,next_state\n0,",0,0\n1,",0,1\n', "line 2: a quotation mark"),
-        (CLEAN + "count,state,action,next_state\n5,0,0,0\n", "line 7: it has 4 cells"),
+        (CLEAN + "count,state,action,next_state\n5,0,0,0\n", "line 7, line 8: it has 4 cells"),
         (CLEAN + "0,0\x001,0\n", "line 7: the action is"),
         (CLEAN.encode("utf-16")[:-1], "cannot be decoded"),
     ],
@@ -200,6 +204,19 @@ def test_spreadsheets_and_parquet_files_are_told_by_their_content(read, mdp, tmp
         read(frame.to_parquet()[:-20])
 
 
+def test_a_sheet_that_goes_on_without_a_header_is_refused_and_a_hidden_one_is_passed_over(mdp, tmp_path):
+    frame, path = pd.read_csv(io.StringIO(CLEAN)), tmp_path / "log.xlsx"
+    with pd.ExcelWriter(path, engine="openpyxl") as book:
+        frame[:1].to_excel(book, sheet_name="old", index=False)
+        frame.to_excel(book, sheet_name="new", index=False)
+        book.sheets["old"].sheet_state, book.book.active = "hidden", 1
+    assert tp.read_log(path, mdp).tolist() == EXPECTED and tp.read_log(path, mdp, sheet="old").sum() == 1
+    with pd.ExcelWriter(path, mode="a") as book:
+        frame.to_excel(book, sheet_name="more", index=False, header=False)
+    with pytest.raises(tp.TSMDPError, match=r"\['new', 'more'\] each hold rows"):
+        tp.read_log(path, mdp)
+
+
 def test_a_missing_extra_is_named(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(tp.TSMDPError, match="pip install --upgrade python-calamine"):
@@ -222,8 +239,8 @@ def test_any_note_that_the_csv_module_writes_leaves_the_counts_and_the_line_numb
         [("state", "note", "action", "next_state"), *((s, f"x{note}", a, n) for note, (s, a, n) in rows)]
     )
     path.write_text(text.getvalue(), encoding="utf-8")
-    counts = tp.read_log(path, mdp, encoding="utf-8")
+    counts = tp.read_log(path, mdp, encoding="utf-8", columns={"count": None})
     np.testing.assert_array_equal(counts, mdp.counts(*np.transpose([move for _, move in rows])))
     path.write_text(text.getvalue() + "9,,0,0\n", encoding="utf-8")
     with pytest.raises(tp.TSMDPError, match=f"line {text.getvalue().count(chr(10)) + 1}: the state is '9'"):
-        tp.read_log(path, mdp, encoding="utf-8")
+        tp.read_log(path, mdp, encoding="utf-8", columns={"count": None})

@@ -83,6 +83,14 @@ def test_every_learners_agent_carries_on(name, folder):
         assert agent.epoch == expected.get("last_epoch", agent.epoch)
 
 
+def test_agent_version_4_has_observed_values_and_spans():
+    learner, log = stored_cases.with_spans()
+    agent = tp.Agent.load(STORED / "agent_v4_spans.npz", learner)
+    assert "4 transitions" in repr(agent) and agent.epoch == 1
+    for own in (agent, tp.Agent.migrate(STORED / "agent_v4_spans.npz", learner)):
+        assert tp.fit(learner.mdp, own.history).summary().equals(tp.fit(learner.mdp, log).summary())
+
+
 def test_a_stored_agent_keeps_its_rule_unless_the_program_names_another(tmp_path):
     path, (mdp, _) = STORED / "agents_v2" / "tsmdp_exact.npz", stored_cases.family("grid")
     tp.Agent.load(path, tp.TSMDP(mdp)).save(tmp_path / "again")

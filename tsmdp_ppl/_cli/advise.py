@@ -4,7 +4,6 @@ import argparse
 import os
 import re
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +13,11 @@ from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import logs
 from tsmdp_ppl._decisions.exploration import drawn_policies
 from tsmdp_ppl._inference.fit import decisions_of, fit
-from tsmdp_ppl._io.logs.reader import Log, details
+from tsmdp_ppl._io.logs.reader import details, placed_units
 from tsmdp_ppl._parametric import ParametricMDP
 from tsmdp_ppl._results.tables import write_csv
 from tsmdp_ppl._util.checks import whole_number
-from tsmdp_ppl._util.errors import TSMDPError, TSMDPWarning
+from tsmdp_ppl._util.errors import TSMDPError
 from tsmdp_ppl._util.files import as_path, replacing
 from tsmdp_ppl._util.text import variable_names
 
@@ -36,8 +35,12 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.out:
         _check_out(arguments.out, as_path(arguments.log))
     mdp = shared.family(arguments)
-    log = _whole_log(mdp, arguments)
-    account, units, _ = details(log)
+    log = logs.read(mdp, arguments)
+    account, units = details(log).account, placed_units(log)
+    if "count" in account.used:
+        raise TSMDPError(
+            "a table of counts does not say what state each unit is in; give a row for each step"
+        )
     # By id, so that the advice does not depend on the order of the rows.
     units = units.sort_index(key=lambda ids: ids.str.replace(r"\d+", _padded, regex=True) + ids)
     ready, options = units[units["obstacle"] == ""], logs.fit_options(arguments)
@@ -54,7 +57,7 @@ def execute(arguments: argparse.Namespace) -> None:
             ]
         else:
             actions = posterior.recommend().policy[at]
-    table = _table(mdp, {role: title for title, role in account.used.items()}, ready, actions)
+    table = _table(mdp, account.used, ready, actions)
     if arguments.out:
         with replacing(arguments.out) as path:
             write_csv(table, path)
@@ -83,30 +86,19 @@ def _check_out(out: Path, log: Path) -> None:
         raise TSMDPError("--out is the log itself; choose another file")
 
 
-def _whole_log(mdp: ParametricMDP, arguments: argparse.Namespace) -> Log:
-    """Nobody reads a nightly job's warnings, so any doubt about the log stops it."""
-    try:
-        with warnings.catch_warnings(action="error", category=TSMDPWarning):
-            log = logs.read(mdp, arguments)
-    except TSMDPWarning as doubt:
-        raise TSMDPError(f"no advice is given from a log that may be misread. {doubt}") from None
-    account = details(log).account
-    if reason := account.unusable.get("id") or account.unusable.get("time"):
-        raise TSMDPError(f"no advice is given, since a unit's last state is in doubt: {reason}")
-    if "count" in account.used.values():
-        raise TSMDPError(
-            "a table of counts does not say what state each unit is in; give a row for each step"
-        )
-    return log
-
-
 def _table(
     mdp: ParametricMDP, titles: dict[str, str], units: pd.DataFrame, actions: np.ndarray
 ) -> pd.DataFrame:
     """With the log's own titles, so that the rows can be added to it."""
     parts = mdp.states.iloc[units["state"]], mdp.actions.iloc[actions]
     table = pd.concat([part.reset_index(drop=True) for part in parts], axis=1).rename(columns=titles)
-    first = {titles.get("id", "id"): units.index} if "id" in titles else {}
-    first |= {titles.get(name, name): units[name].to_numpy() for name in ("time", "stage") if name in units}
+    table = table.drop(
+        columns=["state"] * (mdp.state_names is None and mdp.num_states == 1 and "state" not in titles)
+    )
+    own = ({"id": units.index} if "id" in titles else {}) | {
+        name: units[name].to_numpy() for name in ("time", "stage") if name in units
+    }
+    # The id or the time may be a variable too.
+    first = {titles.get(name, name): column for name, column in own.items() if titles.get(name) not in table}
     names = variable_names(first, table.columns)
     return pd.concat([pd.DataFrame({names[name]: column for name, column in first.items()}), table], axis=1)

@@ -36,11 +36,11 @@ def execute(arguments: argparse.Namespace) -> None:
         mdp = shared.family(arguments)
         log = logs.read(mdp, arguments)
         posterior = fit(mdp, log, **logs.fit_options(arguments))
-        check = posterior.check()
+        check, visited = posterior.check(), decisions_of(posterior).visits.any()
         try:
             advice = posterior.recommend()
             # No one start state speaks for separate groups.
-            weights = advice.weights if advice.groups.index[0] != "all" and log.counts.any() else None
+            weights = advice.weights if advice.groups.index[0] != "all" and visited else None
             gains, (policy, chance) = posterior.optimal_gains(weights), posterior.likeliest_policy()
             loss, (low, high) = posterior.expected_loss(policy, weights), np.quantile(gains, [0.025, 0.975])
         except TSMDPError:
@@ -51,7 +51,7 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.json:
         results = {
             **printing.described(mdp),
-            "transitions": log.counts.sum(),
+            "transitions": details(log).account.transitions,
             "sampler": posterior.sampler,
             "parameters": posterior.summary().to_dict("index"),
             f"optimal_{word}": {"mean": gains.mean(), "2.5%": low, "97.5%": high},
@@ -68,7 +68,7 @@ def execute(arguments: argparse.Namespace) -> None:
         shown = [resolved(gain, high - low, 5) for gain in (gains.mean(), low, high)]
         over = "" if weights is None else ", weighted over the groups"
         if weights is None and decisions_of(posterior).weights(None) is not layout.start_weights:
-            over = ", averaged over the logged states" if log.counts.any() else ", averaged over the states"
+            over = ", averaged over the logged states" if visited else ", averaged over the states"
         print(
             f"{log}\n\n{posterior}\n\nOptimal {word}: {shown[0]} (95% interval {shown[1]} to {shown[2]}){over}"
         )
@@ -92,7 +92,8 @@ def execute(arguments: argparse.Namespace) -> None:
 
 def _log_record(log: Log) -> dict[str, Any]:
     account = details(log).account
-    return {"rows": account.rows, "columns_used": account.used, "columns_ignored": account.ignored}
+    used = {title: role for role, title in account.used.items()}
+    return {"rows": account.rows, "columns_used": used, "columns_ignored": account.ignored}
 
 
 def _advice_record(advice: Recommendation) -> dict[str, Any]:

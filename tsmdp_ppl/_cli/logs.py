@@ -11,11 +11,19 @@ from tsmdp_ppl._parametric import ParametricMDP
 
 def add_log(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("log", metavar="LOG", type=Path, help="a CSV, TSV, Excel or Parquet file")
-    roles = "state, action, next_state, a variable, id, time, cost, reward, count or duration"
+    roles = "state, action, next_state, a variable, an observed value, id, time, cost, reward, count, duration or exact"
     shared.add_settings(parser, "--column", "ROLE=NAME", f"the log's name for {roles}, or - if it has none")
     parser.add_argument("--period", help="the length of one step, such as 7D, or 1 if the times are numbers")
-    about = "at a missed step or an empty cell, stop with an error (the default), or skip that step"
-    parser.add_argument("--gaps", choices=("error", "skip"), default="error", help=about)
+    parser.add_argument("--idle", metavar="ACTION", help="the action in an empty cell, and between rows")
+    about = "hold: a row's action lasts until the next row; skip: leave out longer steps and empty cells"
+    parser.add_argument("--gaps", choices=("error", "hold", "skip"), default="error", help=about)
+    about = "in continuous time: each row says what the state was then, and jumps between rows went unseen"
+    parser.add_argument("--snapshots", action="store_true", help=about)
+    about = "with --snapshots, a state that has a row at the very time at which it is entered; repeatable"
+    parser.add_argument("--exact", action="append", metavar="STATE", help=about)
+    parser.add_argument("--timezone", help="the zone of times that name none, such as Europe/Paris")
+    about = "skip: set aside the cells that cannot be read, and the steps that the model rules out"
+    parser.add_argument("--bad-rows", choices=("error", "skip"), default="error", help=about)
     about = "whether 01/02/2024 is in February, if no date shows it"
     parser.add_argument("--dayfirst", action=argparse.BooleanOptionalAction, help=about)
     parser.add_argument("--sheet", help="the spreadsheet's, if several hold a log")
@@ -29,7 +37,19 @@ def add_log(parser: argparse.ArgumentParser) -> None:
 
 def read(mdp: ParametricMDP, arguments: argparse.Namespace) -> Log:
     columns = shared.settings("--column", arguments.column, lambda name: None if name == "-" else name)
-    names = ("period", "gaps", "dayfirst", "sheet", "labels", "encoding")
+    names = (
+        "period",
+        "idle",
+        "gaps",
+        "snapshots",
+        "exact",
+        "timezone",
+        "bad_rows",
+        "dayfirst",
+        "sheet",
+        "labels",
+        "encoding",
+    )
     return Log(arguments.log, mdp, columns=columns, **{name: getattr(arguments, name) for name in names})
 
 

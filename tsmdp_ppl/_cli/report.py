@@ -16,8 +16,8 @@ from tsmdp_ppl._decisions.recommendation import (
     interval_text,
     unit_of,
 )
-from tsmdp_ppl._inference.check import ModelCheck
-from tsmdp_ppl._inference.fit import Posterior
+from tsmdp_ppl._inference.check import ModelCheck, remarks
+from tsmdp_ppl._inference.fit import Posterior, decisions_of
 from tsmdp_ppl._io.logs.reader import Log, details
 from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.mdp import layout_of
@@ -80,7 +80,8 @@ def _summary(found: Findings, unit: str) -> list[str]:
         )
     sentences.append(f"Knowing the parameters exactly would be worth {abs(advice.expected_loss):.2g} more.")
     cautions = [f"Warning: {concern}." for concern in found.concerns]
-    if not found.check.passed:
+    cautions[:0] = remarks(found.check)
+    if found.check.findings:
         cautions.insert(
             0, "The model does not fit the log, so these figures are in doubt. The details are below."
         )
@@ -95,13 +96,13 @@ def _summary(found: Findings, unit: str) -> list[str]:
 def _policy(found: Findings, layout: Layout) -> list[str]:
     states, stage = layout.shape[0], (0,) * bool(layout.length)
     policy, (_, sureness, hardly) = found.advice.policy[stage], certainty(found.advice)
-    visits, actions = found.log.counts.sum(axis=-1), layout.actions.frame()
+    visits, actions = decisions_of(found.posterior).visits, layout.actions.frame()
     names = actions.astype(str).agg(", ".join, axis=1).to_numpy()
     usual = [
         f"{names[row.argmax()]} ({row.max() / row.sum():.0%})" if row.any() else "never seen"
         for row in visits
     ]
-    tried = visits[np.arange(states), policy]
+    tried = np.round(visits[np.arange(states), policy]).astype(int)
     facts = {
         f"Recommended {', '.join(actions)}": names[policy],
         "Chance that it is best": list(map(_percent, sureness[stage])),
@@ -112,7 +113,7 @@ def _policy(found: Findings, layout: Layout) -> list[str]:
     }
     table = pd.concat([layout.states.frame(), pd.DataFrame(facts)], axis=1)[~layout.terminal]
     notes = [f"This is the first of an episode's {layout.length} stages."] if layout.length else []
-    if not visits.any(axis=1)[~layout.terminal].all():
+    if not visits[~layout.terminal].sum(axis=1).all():
         notes.append("No saving is claimed in the states that were never seen.")
     if len(table) > _MOST_ROWS:
         table = table.loc[np.sort(table.index[np.argsort(-visits.sum(axis=1)[table.index])[:_MOST_ROWS]])]
@@ -152,6 +153,8 @@ def _fit(found: Findings) -> list[str]:
         "This test cannot see a change over time, or differences between units that the model treats alike."
         if check.passed
         else f"The log differs from what the model predicts by more than chance explains (p = {check.p_value:.2g})."
+        if check.findings
+        else "The log holds nothing against which the model could be tested."
     )
     rows = [
         (name, resolved(mean, sd, 3), f"{resolved(low, sd, 3)} to {resolved(high, sd, 3)}")

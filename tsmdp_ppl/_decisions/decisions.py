@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csgraph
 
-from tsmdp_ppl._io.logs.reader import shares
+from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._jax.precision import float64
 from tsmdp_ppl._layout.alignment import aligned
 from tsmdp_ppl._layout.layout import Layout, row_fault
 from tsmdp_ppl._layout.policy_tables import action_chances
 from tsmdp_ppl._model.family import Family, row
 from tsmdp_ppl._model.mdp import describe
-from tsmdp_ppl._model.support import possible
+from tsmdp_ppl._model.practice import DRAWS, expected_visits, shares
+from tsmdp_ppl._model.support import conceivable, possible
 from tsmdp_ppl._planning.dead_ends import misfit
 from tsmdp_ppl._planning.many import Members, Plans, finite_plans
 from tsmdp_ppl._planning.solve import solve_quietly
@@ -33,12 +34,19 @@ class Decisions:
     """
 
     def __init__(
-        self, family: Family, counts: np.ndarray, draws: Draws, *, enumerated: bool, objection: str | None
+        self, family: Family, history: History, draws: Draws, *, enumerated: bool, objection: str | None
     ) -> None:
-        self.family, self.counts, self.visits, self.draws = family, counts, counts.sum(axis=-1), draws
-        self._moves, self._enumerated = possible(family) | (counts > 0), enumerated
+        self.family, self.history, self.draws, self._enumerated = family, history, draws, enumerated
+        self._moves: Any = (
+            possible(family) | (history.counts > 0) if history.spans is None else conceivable(family)
+        )
         self._objection = objection
         self._lasting: set[bytes] = set()
+
+    @functools.cached_property
+    def visits(self) -> np.ndarray:
+        """[S, A]: the steps that were taken from each row. Those that went unseen are expected numbers."""
+        return expected_visits(self.family, self.history, self.draws.spread(DRAWS))
 
     @functools.cached_property
     def members(self) -> Members:
@@ -137,11 +145,7 @@ class Decisions:
         """Return `[N]`: what the policy gives up under each draw."""
         best = weighted(self.best_values(weights), weights)
         losses, seen = best - weighted(self.evaluate(policy), weights), self.visits.any(axis=1)
-        if (
-            seen.any()
-            and not seen.all()
-            and np.array_equal(policy, shares(self.visits, self.family.layout.allowed))
-        ):
+        if seen.any() and not seen.all() and self._acts_at_random(policy, seen):
             least = self.mean(best - weighted(self.evaluate(self.practice(self.likeliest()[0])), weights))
             if self.mean(losses) > 1.05 * least + 1e-9 * abs(self.mean(best)):
                 layout = self.family.layout
@@ -156,6 +160,12 @@ class Decisions:
     def mean(self, values: np.ndarray) -> Any:
         """Return the posterior mean of `values[N, ...]`."""
         return weighted(values.T, self.draws.weights).T
+
+    def _acts_at_random(self, policy: np.ndarray, seen: Any) -> bool:
+        """Tell whether this is `log.policy`. Its shares of any unseen steps are a little other than ours."""
+        own = shares(self.visits, self.family.layout.allowed)
+        slack = 0.05 * seen[:, None] * (self.history.spans is not None)
+        return policy.shape == own.shape and bool(np.all(abs(policy - own) <= slack))
 
     def _require_lasting(self, weights: np.ndarray) -> np.ndarray:
         """Return the weights, unless from there the best policies end for good even under a hopeful draw."""
@@ -176,8 +186,8 @@ class Decisions:
         groups = csgraph.connected_components(layout.graph(inner), connection="weak")[1]
         if (apart := visits * ((groups != groups[layout.start_state]) & ~layout.terminal)).any():
             raise TSMDPError(
-                f"the model's episodes all begin in {layout.state_label(layout.start_state)}, but {apart.sum():,} "
-                f"of the {visits.sum():,} transitions are in separate groups of states, as in "
+                f"the model's episodes all begin in {layout.state_label(layout.start_state)}, but {apart.sum():,.0f} "
+                f"of the {visits.sum():,.0f} transitions are in separate groups of states, as in "
                 f"{layout.state_label(apart.argmax())}; say where episodes begin, with the model's start_probs= or "
                 "with weights="
             )

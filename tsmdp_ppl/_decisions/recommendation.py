@@ -113,7 +113,7 @@ def recommend(decisions: Decisions, given: Any) -> Recommendation:
     )
     overall, saving = worth(weights)
     sureness = np.take_along_axis(decisions.probabilities, policy[..., None], axis=-1)[..., 0]
-    tried = visits[np.arange(len(visits)), policy]
+    tried = np.round(visits[np.arange(len(visits)), policy]).astype(int)
     hardly = (tried < HARDLY) & (layout.allowed.sum(axis=1) > 1) & ~layout.terminal
     table = policy_frame(layout, policy, {"probability": sureness, "tried": tried, "hardly_tried": hardly})
     loss = float(overall["expected_loss"])

@@ -41,21 +41,26 @@ class CountTerm(Term):
         row = step.state, step.action
         return {"counts": ((*row, step.slot), 1), "visits": (row, 1)}
 
+    @property
+    def chances(self) -> Array:
+        """The whole chance of each slot's outcome."""
+        return pooled(self.probs, self.first_slot)
+
     def log_likelihood(self, history: History) -> Array:
         if self.probs.size > SMALL_KERNEL:
             return _of_visited_blocks(self.probs, self.first_slot, history.counts)
-        return counts_log_likelihood(pooled(self.probs, self.first_slot), history.counts)
+        return counts_log_likelihood(self.chances, history.counts)
 
     def coordinates(self) -> Array:
         return jnp.sqrt(self.probs)
 
     def example(self, allowed: np.ndarray, history: History) -> History:
-        likely = allowed[..., None] & (pooled(self.probs, self.first_slot) > 1e-3)
+        likely = allowed[..., None] & (self.chances > 1e-3)
         counts = jnp.where(likely, 1 + lax.broadcasted_iota(int, likely.shape, 2), 0)
         return history._replace(counts=counts, visits=counts.sum(axis=-1))
 
     def tabulated(self) -> "LogCountTerm":
-        return LogCountTerm(jnp.log(pooled(self.probs, self.first_slot)), None)
+        return LogCountTerm(jnp.log(self.chances), None)
 
     @staticmethod
     def pruned(history: History, least: float) -> History:
@@ -65,6 +70,10 @@ class CountTerm(Term):
 @pytree
 class LogCountTerm(CountTerm):
     """The tabulated form, whose `probs` are the logarithms of each successor's whole chance."""
+
+    @property
+    def chances(self) -> Array:
+        return jnp.exp(self.probs)
 
     def by_slot(self, counts: Array) -> Array:
         return jnp.where(counts > 0, counts * self.probs, 0.0)

@@ -7,12 +7,20 @@ from jax import Array
 
 
 class History(NamedTuple):
-    """All that has been observed: `counts[S, A, K]`, `visits[S, A]`, any `rewards[S, A, 3]` and any `times[S, A]`."""
+    """All that has been observed: `counts[S, A, K]`, `visits[S, A]`, any `rewards[S, A, 3]` and any `times[S, A]`.
+
+    Any `spans` are the longer steps, snapshots and partly seen steps of a log. Only a `Sampler` can read them.
+    """
 
     counts: Array  # [S, A, K], the paper's J
     visits: Array  # [S, A]
     rewards: Array | None = None  # [S, A, 3] count, sum and sum of squares, if the model learns from them
     times: Any = None  # [S, A] the time spent in each row, in continuous time
+    spans: Any = None  # `Spans`, if there are any
+
+    def without_spans(self) -> "History":
+        """Return the part whose tables all begin with the axes `[S, A]`."""
+        return self._replace(spans=None)
 
 
 class Step(NamedTuple):

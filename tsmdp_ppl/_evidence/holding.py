@@ -47,10 +47,10 @@ class HoldingTerm(Term):
         return self.by_row(history.visits, history.times).sum()
 
     def coordinates(self) -> Array:
-        return jnp.log(self.rates)[..., None] / 2
+        return jnp.log(self.rates + (self.rates == 0))[..., None] / 2
 
     def example(self, allowed: np.ndarray, history: History) -> History:
-        return history._replace(times=jnp.where(allowed, 0.7 / self.rates, 0.0))
+        return history._replace(times=jnp.where(allowed & (self.rates > 0), 0.7 / self.rates, 0.0))
 
 
 class HoldingTimes(dist.Distribution):

@@ -1,6 +1,7 @@
 """The evidence as a whole. Its likelihood is added up here and nowhere else.
 
-A new kind of term is a file with a subclass of `Term`, which is then named in `TERMS` and has a field in `History`.
+A new kind of term for each row is a file with a subclass of `Term`, which is then named in `TERMS` and has a field in
+`History`. The spans are the one term that is not a sum over the rows. They follow from the other terms' laws.
 """
 
 import operator
@@ -11,9 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from tsmdp_ppl._evidence import spans
 from tsmdp_ppl._evidence.counts import CountTerm
 from tsmdp_ppl._evidence.history import History, Step
 from tsmdp_ppl._evidence.holding import HoldingTerm
+from tsmdp_ppl._evidence.records import Spans
 from tsmdp_ppl._evidence.rewards import RewardTerm
 from tsmdp_ppl._evidence.term import Increments, Term
 from tsmdp_ppl._jax.flow import added
@@ -31,7 +34,24 @@ def laws(layout: Layout, member: Any) -> list[Term]:
 
 
 def log_likelihood(terms: Sequence[Term], history: History) -> Array:
-    return sum((term.log_likelihood(history) for term in terms), jnp.zeros(()))
+    by_rows = sum((term.log_likelihood(history) for term in terms), jnp.zeros(()))
+    return by_rows if history.spans is None else by_rows + of_spans(terms, history.spans)
+
+
+def of_spans(terms: Sequence[Any], seen: Spans) -> Array:
+    """Return their log likelihood under all of a model's `laws`."""
+    return spans.log_likelihood(terms[0].chances, getattr(terms[-1], "rates", None), seen)
+
+
+def span_weight(history: History) -> Any:
+    return 0.0 if history.spans is None else history.spans.records.times.sum() * 1.0
+
+
+def with_spans(history: History, seen: Spans | None, factor: Any) -> History:
+    """Return the history with these spans, whose weights are multiplied by a factor, or dropped if they fade away."""
+    if seen is None:
+        return history
+    return history._replace(spans=seen.weighted(jnp.where(factor > _FORGOTTEN, factor, 0.0)))
 
 
 def empty(sites: Collection[str], shape: tuple[int, ...]) -> History:
@@ -58,10 +78,13 @@ def add(history: History, step: Step, weight: Any = 1) -> History:
 
 def as_weights(history: History) -> History:
     """Return the history in floats."""
-    return jax.tree.map(lambda table: table.astype(float), history)
+    return jax.tree.map(lambda table: table.astype(float), history.without_spans())._replace(
+        spans=history.spans
+    )
 
 
 def merge(history: History, other: History) -> History:
+    """Add up two histories that have no spans."""
     return jax.tree.map(operator.add, history, other)
 
 
@@ -78,6 +101,27 @@ def of_step(terms: Sequence[Term], step: Step) -> tuple[list[Term], History]:
     changes = increments(step)
     alone: Any = {field: jnp.asarray(amount) for field, (_, amount) in changes.items()}
     return [picked(term, changes[term.field][0]) for term in terms], History(**alone)
+
+
+def described(history: History, whose: str = "") -> str:
+    """Say how many transitions there are, of what kinds, and in continuous time how long they took."""
+    total, timed, between, kinds = (
+        int(history.counts.sum() + span_weight(history)),
+        history.times is not None,
+        0.0,
+        [],
+    )
+    if history.spans is not None:
+        records, longer = history.spans.records, history.spans.records.later >= 0
+        named = {"between snapshots" if timed else "over several steps": longer, "partly seen": ~longer}
+        kinds = [
+            f"{records.times[own].sum():,} {kind}" for kind, own in named.items() if records.times[own].any()
+        ]
+        between = records.times @ records.length
+    spent = f" in {history.times.sum() + between:,.6g} units of time" if timed else ""
+    return (
+        f"{total:,} transition{'s' * (total != 1)}" + f" ({', '.join(kinds)})" * bool(kinds) + whose + spent
+    )
 
 
 def visits(history: History) -> Array:

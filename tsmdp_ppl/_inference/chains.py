@@ -28,7 +28,7 @@ _WORST_RHAT = 1.05
 def sampled(family: Family, history: History, chains: int, draws: int, seed: int, acceptance: float) -> Draws:
     """Run independent chains, each with its own search for modes. Their draws are a sweep apart, with no repairs."""
     drawer = jax.device_put(to_numpy(PosteriorDrawer(Nuts(family, 1, acceptance, _WARMUP, 0), None)))
-    lanes = lanes_for(family.layout, drawer.start())
+    lanes = lanes_for(family.layout, (drawer.start(), history.spans))
     streams = [range(first, min(first + lanes.width, chains)) for first in range(0, chains, lanes.width)]
     parts = [
         _run(family, drawer, lanes, history, [seed_words(seed, at) for at in own], draws) for own in streams

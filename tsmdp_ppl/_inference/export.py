@@ -16,6 +16,7 @@ from tsmdp_ppl._inference.predictive import (
 )
 from tsmdp_ppl._io.runs_file import count_coords, count_dims
 from tsmdp_ppl._layout.layout import Layout
+from tsmdp_ppl._layout.outcomes import slot_coords
 from tsmdp_ppl._model.batch import map_members
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.probe import prior_draws
@@ -82,22 +83,29 @@ def groups(
             {site: np.reshape(np.array(terms), shape) for site, terms in log_priors.items()}, {}
         ),
     }
-    if counts.any():
-        log_probs, repeats = observed_log_probs(family, values, size, counts)
+    if counts.any() or history.spans is not None:
+        log_probs, repeats = observed_log_probs(family, values, size, history)
         folds = loo.folds(repeats)
         found["log_likelihood"] = by_draw(
             {"J": untied(folds @ log_probs).T.reshape(*shape, -1)}, {"J": ["fold"]}
         )
     probs = row_probs(family, values, size, visited)
+    axes: tuple[str, ...]
     if by == "fold":
-        if not counts.any():
-            raise TSMDPError('by="fold" needs at least one transition')
+        if not counts.any() or history.spans is not None:
+            raise TSMDPError('by="fold" needs at least one transition, and all must be whole single steps')
         axes, extra, (observed, replicated) = ("fold",), {}, _by_fold(family, counts, probs, folds, rng)
     else:
-        axes, extra, observed = count_dims(layout), {"next_state": labels["next_state"]}, counts.copy()  # type: ignore[assignment]
+        axes, extra, observed = (
+            count_dims(layout),
+            {name: labels[name] for name in slot_coords(layout)},
+            counts.copy(),
+        )
         replicated = np.zeros((size, *layout.shape), dtype=np.int64)
         replicated[:, visited] = rng.multinomial(counts[visited].sum(axis=-1), probs)
-    found["observed_data"] = group({"J": (axes, observed)}).assign_coords(extra)
+    found["observed_data"] = group({"J": (axes, observed)} | _span_columns(history)).assign_coords(extra)
+    if history.spans is not None:
+        found["observed_data"]["J"].attrs["beside_spans"] = 1
     if history.times is not None:
         found["constant_data"] = group({"T": (("state", "action"), history.times)})
     replicas = {"J": replicated.reshape(shape + observed.shape)}
@@ -108,6 +116,20 @@ def groups(
         )
         found["prior"] = by_draw({site: column[None] for site, column in prior.items()}, dims)
     return found
+
+
+def _span_columns(history: History) -> dict[str, tuple[Sequence[str], Any]]:
+    if history.spans is None:
+        return {}
+    columns = {
+        name: column * 1
+        for name, column in history.spans.listed._asdict().items()
+        if column.size and name != "since"
+    }
+    found = {
+        f"span_{name}": (("span", "observed")[: column.ndim], column) for name, column in columns.items()
+    }
+    return found | {"span_watched": (("state",), history.spans.watched * 1)}
 
 
 def _log_priors(layout: Layout, member: Member) -> Any:

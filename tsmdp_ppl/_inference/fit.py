@@ -12,14 +12,16 @@ from tsmdp_ppl._decisions import recommendation
 from tsmdp_ppl._decisions.decisions import Decisions, checked_policy, weighted
 from tsmdp_ppl._decisions.recommendation import Recommendation
 from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._evidence.terms import described
 from tsmdp_ppl._inference import export, loo
 from tsmdp_ppl._inference.chains import convergence, sampled
-from tsmdp_ppl._inference.check import ModelCheck, check_fit, with_rows
-from tsmdp_ppl._inference.predictive import derived_values, observed_log_probs, row_laws, row_probs
-from tsmdp_ppl._inference.row_check import statistics_by_row
+from tsmdp_ppl._inference.check import ModelCheck, check_fit
+from tsmdp_ppl._inference.predictive import derived_values, observed_log_probs
+from tsmdp_ppl._inference.unlearnt import unlearnt
 from tsmdp_ppl._io.logs.evidence import history_of, objection
 from tsmdp_ppl._io.logs.reader import Log
 from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._model.data import shown_counts
 from tsmdp_ppl._parametric import ParametricMDP, family_of
 from tsmdp_ppl._results import arviz_bridge
 from tsmdp_ppl._sampling.nuts import ACCEPTANCE
@@ -35,7 +37,7 @@ _SPANNING = 100  # draws that stand for the posterior where rewards depend on th
 @float64
 def fit(
     mdp: ParametricMDP,
-    J: ArrayLike | Log,
+    J: ArrayLike | Log | History,
     *,
     rewards: ArrayLike | None = None,
     times: ArrayLike | None = None,
@@ -45,7 +47,7 @@ def fit(
     sampler: str = "auto",
     target_accept_prob: float = ACCEPTANCE,
 ) -> "Posterior":
-    """Return the posterior given a `Log`, or the counts `J` from `read_log`, `mdp.counts` or a seed of `simulate`.
+    """Return the posterior given a `Log`, an agent's `history`, or counts `J` such as those of `mdp.counts`.
 
     Args:
         rewards: the statistics R, if the model learns from rewards. A `Log` brings its own.
@@ -62,7 +64,7 @@ def fit(
     require_memory(4.0 * draws * chains * (entries + 8), f"{draws * chains:,} draws", "take fewer")
     task = family, history, chains, draws, seed
     drawn = enumerated(*task) if method == "exact" else sampled(*task, acceptance)
-    spanning = drawn.taken(drawn.picks.ravel()[np.linspace(0, drawn.picks.size - 1, _SPANNING).astype(int)])
+    spanning = drawn.spread(_SPANNING)
     return Posterior(mdp, history, drawn, method, seed, acceptance, objection(family, J, spanning, _SPANNING))
 
 
@@ -85,14 +87,18 @@ class Posterior:
         acceptance: float,
         objection: str | None,
     ) -> None:
-        self.mdp, self.counts, self.sampler = mdp, read_only(np.asarray(history.counts)), sampler
+        self.mdp, self.counts, self.sampler = (
+            mdp,
+            read_only(shown_counts(history.counts, history.spans)),
+            sampler,
+        )
         self._family, self._history, self._draws, self._seed = family_of(mdp), history, draws, seed
         self._sites = draws.values | derived_values(
             self._family, draws.values, len(draws.weights), draws.picks.size
         )
         self._acceptance = acceptance
         self._decisions = Decisions(
-            self._family, self.counts, draws, enumerated=sampler == "exact", objection=objection
+            self._family, history, draws, enumerated=sampler == "exact", objection=objection
         )
         self.samples = {site: column[draws.picks] for site, column in self._sites.items()}
 
@@ -148,7 +154,7 @@ class Posterior:
 
     @float64
     def check(self, *, level: float = 0.05) -> ModelCheck:
-        """Run a posterior predictive test of the model, overall and for each row, with any rewards or times."""
+        """Test the model against all the evidence, and find the parameters that matter and were not learnt."""
         index = self._draws.picks.ravel()
         if not 2 / (1 + len(index)) < level < 1:
             raise TSMDPError(
@@ -156,13 +162,8 @@ class Posterior:
             )
         index = index[:: max(1, len(index) // max(1000, int(20 / level)))]
         values, rng = self._draws.taken(index), np.random.default_rng([self._seed, 2])
-        probs = row_probs(self._family, values, len(index), self.counts.any(axis=-1))
-        statistics = statistics_by_row(self._history)
-        if statistics is None or not statistics.any():
-            return check_fit(self._family.layout, self.counts, probs, level, rng)
-        law = row_laws(self._family, values, len(index), statistics.any(axis=-1))
-        moves = check_fit(self._family.layout, self.counts, probs, level, rng, share=0.5)
-        return with_rows(moves, self._family.layout, statistics, law)
+        missed = unlearnt(self._family, self._history, self._draws)
+        return check_fit(self._family, self._history, values, len(index), level, rng, missed)
 
     @float64
     def loo(self, *, refits: int = 20) -> loo.Loo:
@@ -172,9 +173,11 @@ class Posterior:
         It is an error if more than `refits` distinct transitions need that.
         """
         refits = whole_number("refits", refits)
-        if not self.counts.any():
+        if not self.counts.any() and self._history.spans is None:
             raise TSMDPError("loo needs at least one transition to leave out")
-        observed = observed_log_probs(self._family, self._draws.values, len(self._draws.weights), self.counts)
+        observed = observed_log_probs(
+            self._family, self._draws.values, len(self._draws.weights), self._history
+        )
         if self.sampler == "exact":
             return loo.from_members(*observed, log_prior_given_rows(self._family, self._history))
         if len(self._draws.weights) < loo.MIN_DRAWS:
@@ -229,8 +232,7 @@ class Posterior:
         for name in {"mean", "2.5%", "97.5%"} & set(summary):
             summary[name] = list(map(resolved, summary[name], summary["sd"]))
         table = summary.to_string(float_format="{:.4g}".format, formatters=formats, max_rows=60)
-        spent = "" if self._history.times is None else f" in {self._history.times.sum():,.6g} units of time"
-        return f"Posterior of {self.mdp.name}\n{self.counts.sum():,} transitions{spent}; {how}\n{table}"
+        return f"Posterior of {self.mdp.name}\n{described(self._history)}; {how}\n{table}"
 
     def _losses(self, policy: ArrayLike, weights: ArrayLike | None) -> np.ndarray:
         checked = checked_policy(self._family.layout, policy)

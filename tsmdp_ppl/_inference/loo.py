@@ -8,10 +8,12 @@ from scipy.optimize import brentq
 from scipy.special import expit, log_softmax, logsumexp
 
 from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._evidence.records import Spans, record_label
 from tsmdp_ppl._inference.chains import sampled
 from tsmdp_ppl._inference.predictive import distinct_transitions, observed_log_probs, row_laws
 from tsmdp_ppl._model.data import checked_history
 from tsmdp_ppl._model.family import Family
+from tsmdp_ppl._model.tally import with_routes
 from tsmdp_ppl._results.arviz_bridge import smoothed_log_weights
 from tsmdp_ppl._sampling.posterior import Draws
 from tsmdp_ppl._util.errors import TSMDPError
@@ -67,33 +69,47 @@ def from_draws(log_probs: np.ndarray, repeats: np.ndarray, refit: Callable[[int]
 def by_refitting(
     family: Family, history: History, draws: Draws, seed: int, acceptance: float, kind: int
 ) -> float:
-    """Return the log predictive probability of one of the `distinct_transitions`, from a second fit without it.
+    """Return the log predictive probability of one of `observed_log_probs`'s kinds, from a second fit without it.
 
     That probability is the ratio of the two posteriors' normalising constants. Bridge sampling finds it from both
     sets of draws (Meng and Wong, 1996), which works even if few of the second set make the transition likely.
     """
-    counts, size = np.array(history.counts), len(draws.weights)
-    place, slot = (column[kind] for column in distinct_transitions(family, counts))
-    state, action = np.argwhere(counts.any(axis=-1))[place]
-    counts[state, action, slot] -= 1
-    reduced = checked_history(family, counts, history.rewards, history.times)
+    counts, size, spans = np.array(history.counts), len(draws.weights), history.spans
+    only, (places, slots) = History(np.zeros_like(counts), None), distinct_transitions(family, counts)  # type: ignore[arg-type]
+    if kind < len(places):
+        state, action = np.argwhere(counts.any(axis=-1))[places[kind]]
+        only.counts[state, action, slots[kind]], is_jump = 1, family.layout.timed
+        label = family.layout.slot_label(state, action, slots[kind])
+    else:
+        records, taken = spans.listed, np.arange(len(spans.listed.times)) == (at := kind - len(places))
+        state, action, is_jump = (
+            records.state[at],
+            records.action[at],
+            family.layout.timed and records.later[at] < 0,
+        )
+        only = only._replace(
+            spans=with_routes(family, Spans(records._replace(times=1 * taken), spans.watched))
+        )
+        spans = (
+            Spans(records._replace(times=records.times - taken), spans.watched)
+            if records.times.sum() > 1
+            else None
+        )
+        label = record_label(family.layout, records, at)
+    reduced = checked_history(family, counts - only.counts, history.rewards, history.times, spans)
     chains, length = draws.picks.shape
     second = sampled(family, reduced, chains, length, seed + 1 + kind, acceptance)
-    only = np.zeros_like(counts)
-    only[state, action, slot] = 1
     ratios = np.array([observed_log_probs(family, own.values, size, only)[0][0] for own in (draws, second)])
     timing = 0.0
-    if family.layout.timed:
+    if is_jump:
         # The second fit has lost the jump's time as well, and only where it led is to be predicted.
-        rates = np.log(
-            [row_laws(family, own.values, size, only.any(axis=-1)).rates[:, 0] for own in (draws, second)]
-        )
+        row = np.arange(counts[..., 0].size).reshape(counts.shape[:2]) == state * counts.shape[1] + action
+        rates = np.log([row_laws(family, own.values, size, row).rates[:, 0] for own in (draws, second)])
         ratios, timing = ratios + rates, logsumexp(rates[1]) - np.log(size)
     finite = ratios[np.isfinite(ratios)]
     found = brentq(lambda level: expit(ratios - level).sum() - size, finite.min() - 50, finite.max() + 50)
     overlap = np.sum(expit(ratios - found) * expit(found - ratios))
     if overlap * (_WORST_ERROR**2 + 2 / size) < 1:
-        label = family.layout.transition_label(state, action, family.layout.next_states[state, action, slot])
         raise TSMDPError(
             f"loo cannot predict {label} from the rest, since the posteriors with and without it hardly overlap; "
             "fit with more draws, or put the model on a grid, where loo is exact"

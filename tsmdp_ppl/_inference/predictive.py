@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tsmdp_ppl._evidence import terms
+from tsmdp_ppl._evidence import spans, terms
+from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._evidence.records import Spans
 from tsmdp_ppl._jax.trees import Static, picked, to_numpy
 from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.batch import map_members
@@ -18,7 +20,7 @@ from tsmdp_ppl._util.errors import warn
 
 
 def row_probs(family: Family, values: Mapping[str, Any], size: int, rows: Any) -> np.ndarray:
-    """Return `[N, R, K]`: the R rows where `rows[S, A]` is true, with each successor's chance in its first slot."""
+    """Return `[N, R, K]`: the R rows where `rows[S, A]` is true, with each outcome's chance in its first slot."""
     layout = family.layout
     require_memory(
         8.0 * size * rows.sum() * layout.shape[2], f"the predictions of {size:,} draws", "use fewer"
@@ -40,17 +42,26 @@ def distinct_transitions(family: Family, counts: np.ndarray) -> tuple[np.ndarray
 
 
 def observed_log_probs(
-    family: Family, values: Mapping[str, Any], size: int, counts: np.ndarray
+    family: Family, values: Mapping[str, Any], size: int, history: History
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return `[C, N]`, the log probabilities of the C distinct observed transitions, and `[C]`, their counts.
 
-    They are in the order of `distinct_transitions`.
+    They are in the order of `distinct_transitions`, and then of any spans.
     """
+    counts = np.asarray(history.counts)
     visited, (rows, slots) = counts.any(axis=-1), distinct_transitions(family, counts)
+    parts = [(row_probs(family, values, size, visited)[:, rows, slots], counts[visited][rows, slots])]
+    if history.spans is not None:
+        parts.append((span_chances(family, values, size, history.spans), history.spans.listed.times))
+    chances, repeats = (np.concatenate(columns, axis=-1) for columns in zip(*parts, strict=True))
     with np.errstate(divide="ignore"):
-        return np.log(row_probs(family, values, size, visited)[:, rows, slots].T), counts[visited][
-            rows, slots
-        ]
+        return np.log(chances.T), repeats
+
+
+def span_chances(family: Family, values: Mapping[str, Any], size: int, seen: Spans) -> np.ndarray:
+    """Return `[N, C]`: the chance of each of the spans that are listed."""
+    require_memory(8.0 * size * len(seen.records.times), f"the predictions of {size:,} draws", "use fewer")
+    return map_members(family, _span_chances, values, size, seen)[:, seen.records.times > 0]
 
 
 def row_laws(family: Family, values: Mapping[str, Any], size: int, rows: Any) -> Any:
@@ -74,6 +85,10 @@ def derived_values(family: Family, values: Mapping[str, Any], size: int, copies:
 
 def _row_probs(layout: Layout, member: Member, states: Any, actions: Any) -> Any:
     return successor_probs(layout, tables(layout, member)[0])[states, actions]
+
+
+def _span_chances(layout: Layout, member: Member, seen: Spans) -> Any:
+    return spans.chances(successor_probs(layout, tables(layout, member)[0]), member.rates, seen)
 
 
 def _row_laws(layout: Layout, member: Member, states: Any, actions: Any) -> Any:

@@ -9,18 +9,19 @@ import numpy as np
 
 from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._io import observed
-from tsmdp_ppl._io.agent_schema import UPGRADES, named
+from tsmdp_ppl._io.agent_schema import UPGRADES, named, stored_history
 from tsmdp_ppl._learners.base import Learner
 from tsmdp_ppl._learners.identity import as_stored, changed_option, options_record
 from tsmdp_ppl._learners.state import AgentState, first_agent
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.identity import difference, fingerprint, has_same_slots
+from tsmdp_ppl._model.tally import with_routes
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._util.errors import TSMDPError, warn
 from tsmdp_ppl._util.files import as_path, replacing, require_format
 from tsmdp_ppl._util.version import VERSION
 
-AGENT_FORMAT = 3
+AGENT_FORMAT = 4
 
 
 def write(path: str | os.PathLike[str], learner: Learner, agent: AgentState, reached: int | None) -> None:
@@ -64,7 +65,8 @@ def read(path: str | os.PathLike[str], learner: Learner) -> tuple[Learner, Agent
         if name not in arrays or (arrays[name].shape, arrays[name].dtype) != (leaf.shape, leaf.dtype):
             raise TSMDPError(f"{path} is damaged: {name} is missing, or is not what this learner keeps")
     agent = jax.tree.unflatten(jax.tree.structure(blank), [arrays[name] for name in expected])
-    return learner, agent, header.get("reached")
+    spans = with_routes(family_of(learner.mdp), stored_history(arrays, "history").spans)
+    return learner, agent._replace(history=agent.history._replace(spans=spans)), header.get("reached")
 
 
 def read_observations(
@@ -74,35 +76,41 @@ def read_observations(
     header, arrays = _contents(path)
     if not {"history.counts", "history.visits"} <= arrays.keys():
         raise TSMDPError(f"{path} is damaged: its counts are missing")
-    saved, weights = _history(arrays, "history"), None
-    if half_life is not None and any(table is not None and table.any() for table in saved):
+    saved, weights = stored_history(arrays, "history"), None
+    if half_life is not None and any(table.any() for table in jax.tree.leaves(saved)):
         if (then := header["learner"].get("half_life")) != half_life:
             raise TSMDPError(
                 f"{path} was saved with half_life={then}, and does not hold the age of each observation, so their "
                 f"weights under half_life={half_life:g} are unknown. Keep the saved half_life. Or, to count them all "
                 "as new, take old = tp.Agent.migrate(path, tp.TSMDP(mdp)), and then tp.Agent(learner, "
-                "counts=old.counts, rewards=old.rewards, times=old.times)"
+                "counts=old.history)"
             )
         # Each row was stored as it stood at its own last visit.
         kept = np.exp2((arrays["memory.faded.row_times"] - arrays["memory.faded.time"]) / half_life)
-        weights = jax.tree.map(lambda table: (table.T * kept.T).T, _history(arrays, "memory.faded.history"))
+        weights = jax.tree.map(
+            lambda table: (table.T * kept.T).T, stored_history(arrays, "memory.faded.history")
+        )
     if "observed" not in header and not has_same_slots(family, header["fingerprint"]):
         raise TSMDPError(
             f"{path} does not name what it observed, and this model has other names or successors; load it with "
             f"its own model, {header['model']}, and save it again"
         )
     key = header.get("observed") or observed.key_to(family.layout, saved)
+    if saved.spans is not None:
+        # The new agent's time starts from 0.
+        since = (
+            saved.spans.records.since - arrays["memory.faded.time"]
+            if weights
+            else 0 * saved.spans.records.since
+        )
+        saved = saved._replace(spans=saved.spans._replace(records=saved.spans.records._replace(since=since)))
     try:
-        seen = observed.moved(saved, key, family, saved)
+        seen, weights = observed.moved(saved, key, family, weights, half_life)
     except TSMDPError as error:
         raise TSMDPError(f"{path} cannot be migrated: {error}") from None
     if saved.rewards is not None and saved.rewards.any() and seen.rewards is None:
         warn('the saved rewards are left behind, because the new model has no site "R" to learn from them')
-    return seen, None if weights is None else observed.moved(saved, key, family, weights)
-
-
-def _history(arrays: dict[str, np.ndarray], name: str) -> History:
-    return History._make(arrays.get(f"{name}.{field}") for field in ("counts", "visits", "rewards", "times"))
+    return seen, weights
 
 
 def _contents(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -116,7 +124,7 @@ def _contents(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, n
                 raise ValueError("a checksum does not match")
             arrays = dict(archive)
         header = json.loads(arrays.pop("header").tobytes())
-        header["tsmdp_agent_format"]
+        header["tsmdp_agent_format"], stored_history(arrays, "history")
     # Damage surfaces as whatever zipfile, zlib, NumPy or json trips over first.
     except Exception as error:
         raise TSMDPError(f"{path} is damaged, or is not a saved agent ({type(error).__name__})") from error

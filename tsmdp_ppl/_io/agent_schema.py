@@ -11,6 +11,7 @@ import numpy as np
 from jax.tree_util import all_leaves
 
 from tsmdp_ppl._evidence.history import History, Step
+from tsmdp_ppl._evidence.records import Records, Spans
 from tsmdp_ppl._learners import optimism, policy_ucb, psrl
 from tsmdp_ppl._learners.clock import Clock
 from tsmdp_ppl._learners.drawing import Drawn
@@ -31,7 +32,9 @@ def _names(alike: str, **other: str) -> dict[str, str]:
 
 _SCHEMA: dict[type, dict[str, str]] = {
     AgentState: _names("memory policy history visits_before clock key"),
-    History: _names("counts visits rewards times"),
+    History: _names("counts visits rewards times spans"),
+    Spans: _names("watched routes", records=""),
+    Records: _names("state action next_state seen later length exact since times"),
     Step: _names("state action slot next_state reward duration"),
     Clock: _names("time epochs length previous_length longest_length cut ended stage episodes"),
     Drawn: _names("faded", sampler=""),
@@ -41,7 +44,9 @@ _SCHEMA: dict[type, dict[str, str]] = {
     Plan: _names("policy gain verified"),
     Point: _names("free discrete"),
     Chain: _names("point step_size expected visited", mixture="atlas"),
-    Mixture: _names("size evidence centre_potentials leverage searched_at remembered", modes="patches"),
+    Mixture: _names(
+        "size evidence centre_potentials leverage searched_at spanned remembered", modes="patches"
+    ),
     Mode: _names("centre discrete scale unscale log_volume energy"),
     Report: _names("acceptance diverged leapfrogs energy potential step_size", mode="patch"),
     Health: _names(
@@ -54,8 +59,26 @@ _SCHEMA: dict[type, dict[str, str]] = {
 
 
 def named(agent: AgentState) -> dict[str, np.ndarray]:
-    """Its arrays, in the order of `jax.tree.leaves`. A user's own state is named by its place."""
+    """Its arrays, in the order of `jax.tree.leaves`. A user's own state is named by its place.
+
+    Spans are stored without their routes, which follow from the model.
+    """
+    if (spans := agent.history.spans) is not None:
+        agent = agent._replace(history=agent.history._replace(spans=Spans(spans.listed, spans.watched)))
     return {name: np.asarray(node) for name, node in _walk(agent) if all_leaves([node])}
+
+
+def stored_history(arrays: dict[str, np.ndarray], name: str) -> History:
+    """Return the history that is stored under this name. It raises a KeyError if part of its spans is missing."""
+    spans = None
+    if any(key.startswith(f"{name}.spans.") for key in arrays):
+        records = Records._make(
+            arrays[f"{name}.spans.{_SCHEMA[Records][field]}"] for field in Records._fields
+        )
+        spans = Spans(records, arrays[f"{name}.spans.watched"])
+    return History._make(
+        [*(arrays.get(f"{name}.{_SCHEMA[History][field]}") for field in History._fields[:-1]), spans]
+    )
 
 
 def _from_version_1(arrays: dict[str, np.ndarray], blank: AgentState) -> dict[str, np.ndarray]:
@@ -91,7 +114,14 @@ def _from_version_2(arrays: dict[str, np.ndarray], blank: AgentState) -> dict[st
     return arrays
 
 
-UPGRADES = (_from_version_1, _from_version_2)  # each leads from one version to the next
+def _from_version_3(arrays: dict[str, np.ndarray], blank: AgentState) -> dict[str, np.ndarray]:
+    """Version 3 had no spans."""
+    return arrays | {
+        f"{name}.spanned": np.array(0.0) for name, node in _walk(blank) if isinstance(node, Mixture)
+    }
+
+
+UPGRADES = (_from_version_1, _from_version_2, _from_version_3)  # each leads from one version to the next
 
 
 def _walk(node: Any, name: str = "") -> Iterator[tuple[str, Any]]:

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._evidence.records import joined, make_records
 from tsmdp_ppl._layout.layout import Layout
-from tsmdp_ppl._layout.variables import Variables
+from tsmdp_ppl._layout.outcomes import translated
+from tsmdp_ppl._layout.variables import Variable, Variables
 from tsmdp_ppl._model.family import Family
-from tsmdp_ppl._model.support import possible_slots, why_impossible
+from tsmdp_ppl._model.tally import IMPOSSIBLE, added_up, slots_of, why_not
 from tsmdp_ppl._util.errors import TSMDPError
 
 # A name, the values of some variables as text, or the index itself where a model has neither.
@@ -16,35 +18,63 @@ _Name = str | dict[str, str] | int
 
 
 def key_to(layout: Layout, history: History) -> dict[str, Any]:
-    """As JSON: the successor of each count that is not zero, and the names of the states and actions involved."""
-    successors, (states, actions) = (
-        layout.next_states[np.asarray(history.counts) > 0],
+    """As JSON: the outcome of each count that is not zero, and the names of the states and actions involved."""
+    (successors, seen), (states, actions) = (
+        layout.outcome(*np.nonzero(history.counts)),
         np.nonzero(_rows(history)),
     )
+    states = np.union1d(states, successors)
+    if history.spans is not None:
+        spans = history.spans.listed
+        states = np.concatenate(
+            [states, spans.state, spans.next_state, np.flatnonzero(history.spans.watched)]
+        )
+        actions = np.concatenate([actions, spans.action, spans.later])
     return {
         "successors": successors.tolist(),
-        "states": _names(np.union1d(states, successors), layout.state_names, layout.state_variables),
-        "actions": _names(np.unique(actions), layout.action_names, layout.action_variables),
+        "seen": seen.tolist() if layout.observed else [],
+        "values": {variable.name: list(variable.levels) for variable in layout.observed},
+        "states": _names(np.unique(states[states >= 0]), layout.state_names, layout.state_variables),
+        "actions": _names(np.unique(actions[actions >= 0]), layout.action_names, layout.action_variables),
     }
 
 
-def moved(saved: History, key: dict[str, Any], family: Family, amounts: History) -> History:
-    """The `amounts` in the layout of `family`. They are `saved`, whose indices `key` names, or its faded weights."""
+def moved(
+    saved: History, key: dict[str, Any], family: Family, weights: History | None, half_life: Any
+) -> tuple[History, History | None]:
+    """Lay out for `family` the `saved` history, whose indices `key` names, and any faded `weights` of it.
+
+    A count that lacks a value which the new model observes becomes a span.
+    """
     layout, old = family.layout, np.asarray(saved.counts)
+    if layout.timed != (saved.times is not None):
+        raise TSMDPError("one of the two models is in continuous time, and the other is not")
     to_state = _matched(
         "state", key["states"], old.shape[0], layout.shape[0], layout.state_names, layout.state_variables
     )
     to_action = _matched(
         "action", key["actions"], old.shape[1], layout.shape[1], layout.action_names, layout.action_variables
     )
+    theirs = tuple(Variable(name, tuple(levels)) for name, levels in key.get("values", {}).items())
+    seen = np.array(key.get("seen", []), dtype=int).reshape(len(key["successors"]), len(theirs))
+    left = old[old > 0] if weights is None else weights.counts[old > 0]
+    # As a span, a count is as old as it must be to have the weight that is left of it.
+    since = (half_life or 0) * np.log2(np.maximum(left / old[old > 0], 1e-300))
     states, actions, _ = np.nonzero(old)
-    moves = to_state[states], to_action[actions], to_state[np.array(key["successors"], dtype=int)]
-    if ((slots := possible_slots(family, *moves)) < 0).any():
+    records = make_records(states, actions, key["successors"], seen, times=old[old > 0], since=since)
+    watched = np.zeros(layout.shape[0], dtype=bool)
+    if saved.spans is not None:
+        records = joined(records, saved.spans.records)
+        watched[to_state[:-1][saved.spans.watched]] = True
+    records = records._replace(
+        **{field: to_state[getattr(records, field)] for field in ("state", "next_state")},
+        **{field: to_action[getattr(records, field)] for field in ("action", "later")},
+        seen=translated(records.seen, theirs, layout),
+    )
+    if ((slots := slots_of(family, records, watched)) == IMPOSSIBLE).any():
         raise TSMDPError(
-            f"{why_impossible(family, *(part[slots.argmin()] for part in moves))}, yet it was observed"
+            f"{why_not(family, records, int(np.argmax(slots == IMPOSSIBLE)))}, yet it was observed"
         )
-    counts: Any = np.zeros(layout.shape, dtype=amounts.counts.dtype)
-    np.add.at(counts, (*moves[:2], slots), amounts.counts[old > 0])
 
     def by_row(table: Any, *entries: int) -> Any:
         found, (states, actions) = np.zeros((*layout.shape[:2], *entries)), np.nonzero(_rows(saved))
@@ -52,11 +82,15 @@ def moved(saved: History, key: dict[str, Any], family: Family, amounts: History)
             np.add.at(found, (to_state[states], to_action[actions]), table[states, actions])
         return found
 
-    if layout.timed != (saved.times is not None):
-        raise TSMDPError("one of the two models is in continuous time, and the other is not")
-    rewards = by_row(amounts.rewards, 3) if family.program.reward_law else None
-    times = by_row(amounts.times) if layout.timed else None
-    return History(counts, counts.sum(axis=-1), rewards, times=times)
+    def laid_out(amounts: History, times: np.ndarray) -> History:
+        counts, spans = added_up(family, records._replace(times=times), slots, watched)
+        rewards = by_row(amounts.rewards, 3) if family.program.reward_law else None
+        return History(
+            counts, by_row(amounts.visits), rewards, by_row(amounts.times) if layout.timed else None, spans
+        )
+
+    faded = weights and laid_out(weights, records.times * np.exp2(records.since / half_life))
+    return laid_out(saved, records.times), faded
 
 
 def _rows(history: History) -> np.ndarray:
@@ -92,10 +126,10 @@ def _matched(
     names: tuple[str, ...] | None,
     variables: Variables | None,
 ) -> np.ndarray:
-    """For each old index that `saved` names, the new one."""
+    """For each old index that `saved` names, the new one. The index -1 stays as it is."""
     index_of, found = (
         {_comparable(_name(at, names, variables)): at for at in range(size)},
-        np.full(before, -1),
+        np.full(before + 1, -1),
     )
     for index, name in saved:
         found[index] = index_of.get(_comparable(name), -1)

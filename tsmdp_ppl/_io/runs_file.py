@@ -12,6 +12,7 @@ from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._io.truths import changing_id
 from tsmdp_ppl._layout.criteria import measure
 from tsmdp_ppl._layout.layout import Layout
+from tsmdp_ppl._layout.outcomes import slot_coords
 from tsmdp_ppl._learners.base import Learner, settings_of
 from tsmdp_ppl._learners.identity import options_text
 from tsmdp_ppl._model.identity import description
@@ -100,7 +101,9 @@ def count_dims(layout: Layout) -> tuple[str, str, str]:
 def count_coords(layout: Layout) -> dict[str, Any]:
     states = list(layout.state_names or range(layout.shape[0]))
     coords: dict[str, Any] = {"state": states, "action": list(layout.action_names or range(layout.shape[1]))}
-    return coords | {"next_state": states if layout.dense else (count_dims(layout), layout.next_states)}
+    if layout.dense:
+        return coords | {"next_state": states}
+    return coords | {name: (count_dims(layout), table) for name, table in slot_coords(layout).items()}
 
 
 def versions() -> dict[str, str]:
@@ -131,6 +134,8 @@ def _truth_tables(truth: MDP) -> dict[str, Any]:
         "truth_reward_noise": ((), noise) if isinstance(noise, str) else (rows, noise),
         "truth_allowed": (rows, truth.allowed),
     }
+    for name, table in list(slot_coords(layout_of(truth)).items())[1:]:
+        tables[f"truth_{name}"] = slots, table
     if truth.rates is not None:
         tables["truth_rates"] = rows, truth.rates
     return (

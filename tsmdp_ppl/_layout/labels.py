@@ -136,6 +136,8 @@ class Labels:
         if variables and variables.is_given_by(value):
             return variables.parsed(name, value)
         if isinstance(value, Mapping):
+            if self.size == 1 and not value:
+                return 0
             raise TSMDPError(f"{name} is a dict, but this model has no variables; give an index or a name")
         if self.are_columns_of(value):
             value = value[title]

@@ -14,7 +14,7 @@ from tsmdp_ppl._layout.alignment import aligned
 from tsmdp_ppl._layout.criteria import Criterion, Episodes
 from tsmdp_ppl._layout.labels import Labels
 from tsmdp_ppl._layout.policy_tables import action_indices
-from tsmdp_ppl._layout.variables import Variables
+from tsmdp_ppl._layout.variables import Variable, Variables
 from tsmdp_ppl._util.checks import first, float_array, index_array, read_only, require_memory
 from tsmdp_ppl._util.errors import TSMDPError
 
@@ -27,7 +27,7 @@ _MASK_IT = "; to forbid an action, mark it false in allowed=, and to end in a st
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Layout(Owner):
-    """S states and A actions. Each row (s, a) has K slots, and each slot names a successor."""
+    """S states and A actions. Each row (s, a) has K slots. A slot's *outcome* is a successor and observed values."""
 
     next_states: np.ndarray  # [S, A, K]; in a dense layout slot k names state k
     dense: bool
@@ -36,10 +36,13 @@ class Layout(Owner):
     policies: np.ndarray | None  # [C, S], or None for every stationary policy
     state_names: tuple[str, ...] | None
     action_names: tuple[str, ...] | None
-    # A step model's. Its kernel has each successor's whole chance in one slot, and its names are their labels.
-    state_variables: Variables | None = None
+    stepwise: bool = False  # from a step or from events, so that each outcome's whole chance is in one slot
+    state_variables: Variables | None = None  # their labels are then the names
     action_variables: Variables | None = None
+    observed: tuple[Variable, ...] = ()  # the V things that a step shows besides its successor
+    shown: Any = None  # [S, A, K, V] each slot's level of those, if there are any
     timed: bool = False  # in continuous time, where a step is a jump
+    ends: Any = None  # [S] in continuous time, the states in which nothing can happen, if there are any
     criterion: Criterion = None  # any terminal states are a tuple of indices
     start_probs: np.ndarray | None = (
         None  # [S], if there are several starts. `start_state` is then the likeliest
@@ -64,6 +67,11 @@ class Layout(Owner):
         return self.episodic and self.length is None and self.discount == 1
 
     @property
+    def ticks(self) -> bool:
+        """Whether it is planned as a uniformised chain. Episodes in continuous time are planned jump by jump."""
+        return self.timed and not self.episodic
+
+    @property
     def policy_shape(self) -> tuple[int, ...]:
         return (self.length, self.shape[0]) if self.length else self.shape[:1]
 
@@ -85,16 +93,21 @@ class Layout(Owner):
 
     @functools.cached_property
     def first_slot(self) -> np.ndarray:
-        """[S, A, K]: the first slot of the row that names the same successor."""
+        """[S, A, K]: the first slot of the row that names the same outcome."""
+        if self.stepwise:  # where only the spare slots repeat an outcome, which is the first
+            differs = self.next_states != self.next_states[..., :1]
+            if self.observed:
+                differs |= (self.shown != self.shown[:, :, :1]).any(axis=-1)
+            return differs * np.arange(self.shape[2])
         return self.next_states if self.dense else first_slots(self.next_states)
 
     @property
     def shared_slots(self) -> np.ndarray | None:
         """`first_slot`, or None if no successor's chance can be spread over several slots."""
-        return None if self.dense or self.state_variables else self.first_slot
+        return None if self.dense or self.stepwise else self.first_slot
 
     def merged(self, table: np.ndarray) -> np.ndarray:
-        """Return `table[S, A, K]` with each successor's total in its first slot, and zero in its other slots."""
+        """Return `table[S, A, K]` with each outcome's total in its first slot, and zero in its other slots."""
         if self.dense:
             return table
         total = np.zeros_like(table)
@@ -103,7 +116,7 @@ class Layout(Owner):
         return total
 
     def slots(self, states: np.ndarray, actions: np.ndarray, next_states: np.ndarray) -> np.ndarray:
-        """Return the first slot of each transition, or -1 where its row does not name that successor."""
+        """Return the first slot that names each transition's successor, or -1 where its row has none."""
         if self.dense:
             return next_states
         found = np.full(np.shape(states), -1)
@@ -122,10 +135,12 @@ class Layout(Owner):
         starts = np.flatnonzero((self.start_weights > 0) | also_from)
         return np.isfinite(csgraph.dijkstra(graph, indices=starts, min_only=True, unweighted=True))
 
-    def first_transition(self, slots: np.ndarray) -> tuple[int, int, int]:
-        """Return the state, action and successor of the first true entry of `slots[S, A, K]`."""
-        state, action, slot = first(slots)
-        return state, action, int(self.next_states[state, action, slot])
+    def outcome(self, state: Any, action: Any, slot: Any) -> tuple[Any, Any]:
+        """Return the successor of some slots, and their levels `[..., V]` of what is observed."""
+        successor = self.next_states[state, action, slot]
+        return successor, self.shown[state, action, slot] if self.observed else np.zeros(
+            (*successor.shape, 0), int
+        )
 
     @functools.cached_property
     def states(self) -> Labels:
@@ -156,8 +171,17 @@ class Layout(Owner):
     def row_label(self, state: int, action: int) -> str:
         return f"{self.state_label(state)}, {self.action_label(action)}"
 
-    def transition_label(self, state: int, action: int, next_state: int) -> str:
-        return f"{self.row_label(state, action)} -> {self.state_label(next_state)}"
+    def outcome_label(self, next_state: int, seen: Any = ()) -> str:
+        """A successor or a level that is not known is -1."""
+        values = [f"{v.name}={v.text(at)}" for v, at in zip(self.observed, seen, strict=False) if at >= 0]
+        named = next_state >= 0 and (self.shape[0] > 1 or not values)
+        return " with ".join(filter(None, [self.state_label(next_state) * bool(named), ", ".join(values)]))
+
+    def transition_label(self, state: int, action: int, next_state: int, seen: Any = ()) -> str:
+        return f"{self.row_label(state, action)} -> {self.outcome_label(next_state, seen)}"
+
+    def slot_label(self, state: int, action: int, slot: int) -> str:
+        return self.transition_label(state, action, *self.outcome(state, action, slot))
 
     def policy_text(self, policy: np.ndarray) -> str:
         """Return one line for each run of states with the same action, along the variable that needs the fewest."""
@@ -169,7 +193,9 @@ class Layout(Owner):
         axis = min(runs, key=lambda axis: len(runs[axis]))
         names, lines = self.state_names or range(len(policy)), []
         for start, end in runs[axis][:40]:
-            if variables:
+            if len(policy) == 1 and not self.state_names:
+                span = "always"
+            elif variables:
                 span = variables.label(start, until=(axis, end) if end > start else None)
             else:
                 span = f"state {names[start]}" if start == end else f"states {names[start]} to {names[end]}"
@@ -283,10 +309,11 @@ def make_layout(
     policies: Any,
     state_names: Sequence[str] | None,
     action_names: Sequence[str] | None,
-    rows: Any = None,
+    slots: Any = None,
     timed: bool = False,
 ) -> Layout:
-    """Validate a user's arguments. `shape` is that of `probs`, and `rows` are a step model's `Rows`."""
+    """Validate a user's arguments. `shape` is that of `probs`, and `slots` are a step model's `Slots`."""
+    rows = slots and slots.rows
     if rows and not (state_names is None and action_names is None):
         raise TSMDPError(
             "this model's variables name its states and actions; leave out state_names and action_names"
@@ -294,6 +321,7 @@ def make_layout(
     successors = checked_successors(shape, next_states)
     states, actions, _ = shape
     require_kernel_memory(shape)
+    of_state, of_action = (rows.states or None, rows.actions or None) if rows else (None, None)
     layout = Layout(
         next_states=np.broadcast_to(np.arange(states), shape)
         if successors is None
@@ -302,10 +330,15 @@ def make_layout(
         allowed=rows.allowed if rows else np.ones((states, actions), dtype=bool),
         start_state=0,
         policies=None,
-        state_names=rows.states.labels() if rows else checked_names("state_names", state_names, states),
-        action_names=rows.actions.labels() if rows else checked_names("action_names", action_names, actions),
-        state_variables=rows and rows.states,
-        action_variables=rows and rows.actions,
+        state_names=of_state.labels() if of_state else checked_names("state_names", state_names, states),
+        action_names=of_action.labels()
+        if of_action
+        else checked_names("action_names", action_names, actions),
+        stepwise=bool(slots),
+        state_variables=of_state,
+        action_variables=of_action,
+        observed=slots.observed if slots else (),
+        shown=slots and slots.shown,
         timed=timed,
     )
     mask = checked_mask(layout.in_order("allowed", allowed), (states, actions))
@@ -342,11 +375,6 @@ def checked_names(what: str, names: Sequence[str] | None, size: int) -> tuple[st
             raise TSMDPError(f"{what} has {text!r} twice")
         seen.add(text)
     return texts
-
-
-def named_row(states: Variables, actions: Variables, state: int, action: int) -> str:
-    """Do what `Layout.row_label` does, before there is a layout."""
-    return f"state ({states.label(state)}), action ({actions.label(action)})"
 
 
 def _runs(states: np.ndarray, actions: np.ndarray) -> np.ndarray:

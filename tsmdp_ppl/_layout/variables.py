@@ -45,7 +45,7 @@ class Variable:
         return xp.where(abs(numbers - xp.asarray(ascending)[nearest]) <= near, xp.asarray(order)[nearest], -1)
 
     def text(self, place: int) -> str:
-        level = self.levels[place]
+        level = self.levels[place] if place < len(self.levels) else "a value that this model does not have"
         return f"{level:.12g}" if isinstance(level, float) else str(level)
 
     def __str__(self) -> str:
@@ -74,6 +74,10 @@ class Variables:
     """Their combinations are numbered in C order, so the last variable changes fastest."""
 
     members: tuple[Variable, ...]
+
+    def __bool__(self) -> bool:
+        """Without any variables there is one combination, which has no name."""
+        return bool(self.members)
 
     @property
     def names(self) -> list[str]:
@@ -141,7 +145,7 @@ class Variables:
 
 def make_variables(what: str, given: Any) -> Variables:
     """Read a user's dict, such as `{"stock": 21, "price": [2, 4], "mode": ["on", "off"]}`."""
-    if not (isinstance(given, Mapping) and given):
+    if not isinstance(given, Mapping):
         raise TSMDPError(f'{what} must be a dict of variables, such as {{"stock": 21}}, not {given!r:.60}')
     return Variables(tuple(_variable(what, name, levels) for name, levels in given.items()))
 

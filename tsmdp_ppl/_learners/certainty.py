@@ -63,4 +63,4 @@ class _Centre(PointSampler):
         mixture = when(stale := mixtures.is_stale(mixture, evidence), refit, mixture)
         mode, _ = fit_mode(target, mixtures.mode_at(mixture, jnp.where(stale, 0, shares.argmax())), evidence)
         centre = Point(mode.centre, mode.discrete)
-        return mixture, centre, Info(self._fault(centre, jnp.isfinite(mode.energy)))
+        return mixture, centre, Info(self._fault(centre, jnp.isfinite(mode.energy), evidence))

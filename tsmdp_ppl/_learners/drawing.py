@@ -48,7 +48,7 @@ class PosteriorDrawer:
         state, faded = memory
         if faded is not None:
             faded, kept = forgetting.read(faded, self.half_life)
-            state, evidence = aged(state, kept), faded.history
+            state, evidence = aged(state, kept), forgetting.weights(faded, evidence.spans, self.half_life)
         state = self.sampler.advance(state, evidence, key)
         return (
             Drawn(state, faded),

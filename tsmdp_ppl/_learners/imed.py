@@ -46,16 +46,21 @@ class IMEDRL(KnownRewards):
         weights = history.counts + possible / jnp.maximum(possible.sum(axis=-1, keepdims=True), 1)
         probs, (rewards, reward_range) = weights / (visits + 1)[..., None], self._rewards(state)
         rewards -= rewards.max(where=allowed, initial=-np.inf)
+        lumps = self._lumps
         if history.times is not None:
-            probs = uniformised(allowed, probs, jnp.divide(*holding_posterior(history)))
+            probs = uniformised(allowed, probs, rates := jnp.divide(*holding_posterior(history)))
             possible = jnp.concatenate([possible, allowed[..., None]], axis=-1)
+            if lumps is not None:
+                lumps = jnp.pad(lumps, ((0, 0), (0, 0), (0, 1))) * jnp.where(allowed, rates, 0.0).max()
+        earned = rewards if lumps is None else rewards + jnp.sum(probs * lumps, axis=-1)
 
         # The bias is that of the skeleton, which has the actions that were tried often enough to trust.
         skeleton = allowed & (visits >= jnp.log(jnp.maximum(visits.max(axis=1, keepdims=True), 1)) ** 2)
         tolerance = reward_range / (10 * jnp.sqrt(visits.sum() + 1.0))
-        bias, verified = _bias(state.values, planner.among(skeleton), probs, rewards, tolerance)
+        bias, verified = _bias(state.values, planner.among(skeleton), probs, earned, tolerance)
 
         ahead = bias[planner.graph.next_states] - bias[:, None, None]
+        ahead = ahead if lumps is None else ahead + lumps
         potentials = jnp.where(allowed, rewards + jnp.sum(probs * ahead, axis=-1), -jnp.inf)
         behind = potentials.max(axis=1, keepdims=True) - potentials
         index = visits * divergence_to_gain(probs, ahead, possible, behind) + jnp.log(visits)

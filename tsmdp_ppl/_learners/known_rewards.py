@@ -9,10 +9,13 @@ import numpy as np
 from jax import Array
 
 from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._jax.memo import memoized
 from tsmdp_ppl._learners.base import Learner
+from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.mdp import layout_of, require_average
 from tsmdp_ppl._model.paid_rewards import fixed_rewards
 from tsmdp_ppl._model.support import conceivable, possible
+from tsmdp_ppl._model.visibility import SlotRewards, slot_rewards
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._util.checks import float_array
 from tsmdp_ppl._util.errors import TSMDPError
@@ -23,6 +26,7 @@ class KnownRewards(Learner):
     """By default, or with `rewards="truth"`, each seed of a simulation is told its own truth's rewards.
 
     An agent has no truth. It is told the model's, and needs `rewards[S, A]` if those depend on the parameters.
+    But if what the model observes tells what each step paid, the default is to be told only that, as `TSMDP` is.
     """
 
     rewards: Any = dataclasses.field(default=None, kw_only=True, repr=False)
@@ -46,6 +50,8 @@ class KnownRewards(Learner):
     def _known_rewards(self) -> np.ndarray | None:
         if needs_truth(self):
             return None
+        if paid := told_slot_rewards(self):
+            return paid.flow
         return fixed_rewards(family_of(self.mdp)) if self.rewards is None else np.array(self.rewards)
 
     def _told(self, state: Any, rewards: np.ndarray) -> Any:
@@ -58,12 +64,19 @@ class KnownRewards(Learner):
             raise TSMDPError(f"{name} cannot keep to a restricted policy class; use PolicyUCB or PSRL")
 
     def _rewards(self, state: Any) -> tuple[Array, Array]:
-        """Return the rewards `[S, A]`, and their range."""
+        """Return the rewards `[S, A]` without any `_lumps`, and the range of all rewards."""
+        if paid := told_slot_rewards(self):
+            return jnp.asarray(paid.flow), jnp.asarray(_paid_range(family_of(self.mdp)))
         table = jnp.asarray(state.rewards if needs_truth(self) else self._known_rewards)
         span = table.max(where=self.mdp.allowed, initial=-np.inf) - table.min(
             where=self.mdp.allowed, initial=np.inf
         )
         return table, jnp.where(span > 0, span, 1.0)
+
+    @property
+    def _lumps(self) -> Any:
+        """`[S, A, K]`: what a step pays besides, by its slot, or None. The learner must estimate how often that is."""
+        return paid.lumps if (paid := told_slot_rewards(self)) else None
 
     def _successors(self, history: History) -> Any:
         """Return `[S, A, K]`: those that the model was seen to allow, and any rarer ones that have occurred."""
@@ -75,10 +88,23 @@ def needs_truth(learner: Learner) -> bool:
     if not isinstance(learner, KnownRewards):
         return False
     return (
-        fixed_rewards(family_of(learner.mdp)) is None
+        fixed_rewards(family_of(learner.mdp)) is None and not told_slot_rewards(learner)
         if learner.rewards is None
         else learner.rewards == "truth"
     )
+
+
+def told_slot_rewards(learner: KnownRewards) -> SlotRewards | None:
+    family = family_of(learner.mdp)
+    return slot_rewards(family) if learner.rewards is None and fixed_rewards(family) is None else None
+
+
+@memoized
+def _paid_range(family: Family) -> float:
+    """In continuous time, lumps are taken at the rates of some member."""
+    paid: Any = slot_rewards(family)
+    rates: Any = family.example().rates if family.layout.timed else np.ones((1, 1))
+    return float(np.ptp((paid.flow[..., None] + paid.lumps * rates[..., None])[conceivable(family)])) or 1.0
 
 
 def holding_posterior(history: History) -> tuple[Array, Array]:

@@ -60,13 +60,22 @@ class Optimist(KnownRewards):
         # Measured from the best, so that a large constant in them all costs no digits.
         rewards -= rewards.max(where=mdp.allowed, initial=-np.inf)
         tolerance = reward_range / jnp.sqrt(time)
+        slowest, fastest = _plausible_rates(history, mdp.allowed, movable)
+        pace = jnp.max(fastest)
 
         def backup(carry: Any) -> Any:
             values, _, _, backups, sizes = carry
             # Supports that come and go could keep the values from settling, so in the end they may only grow.
-            ahead, sizes = plausible.best_means(values[mdp.next_states], sizes * (backups > _FREE_BACKUPS))
+            worth = (
+                values[mdp.next_states]
+                if self._lumps is None
+                else values[mdp.next_states] + pace * self._lumps
+            )
+            ahead, sizes = plausible.best_means(worth, sizes * (backups > _FREE_BACKUPS))
             if history.times is not None:
-                ahead = _after_a_tick(history, mdp.allowed, movable, values[:, None], ahead)
+                # After a tick of the uniformised chain, whose jump comes early if that is better.
+                here = values[:, None]
+                ahead = here + jnp.where(ahead > here, fastest, slowest) / pace * (ahead - here)
             action_values = jnp.where(mdp.allowed, rewards + ahead, -jnp.inf)
             change = action_values.max(axis=1) - values
             # A partial step, because with known successors the optimistic chain can be periodic.
@@ -84,12 +93,13 @@ class Optimist(KnownRewards):
         return state._replace(values=values), Plan(policy, jnp.array(np.nan), span < tolerance)
 
 
-def _after_a_tick(history: History, allowed: np.ndarray, movable: Array, here: Array, ahead: Array) -> Array:
-    """Return the best value after a tick of the uniformised chain, whose jump comes early if that is better."""
+def _plausible_rates(history: History, allowed: np.ndarray, movable: Array) -> tuple[Any, Any]:
+    """Return `[S, A]` twice: the lowest and the highest rate of jumps. In discrete time both are 1."""
+    if history.times is None:
+        return 1.0, 1.0
     jumps, waited = holding_posterior(history)
     rates, factor = jnp.where(allowed, jumps / waited, 0.0), 1 + 2 * jnp.minimum(movable, 1)
-    chosen = jnp.where(ahead > here, rates * factor, rates / factor)
-    return here + chosen / (rates * factor).max() * (ahead - here)
+    return rates / factor, rates * factor
 
 
 def bisect(holds: Callable[[Array], Array], low: Array, high: Array, steps: int) -> Array:

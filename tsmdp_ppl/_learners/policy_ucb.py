@@ -67,10 +67,13 @@ class PolicyUCB(KnownRewards):
             jnp.asarray(self._arms)[state.arm, step.state] == step.action
         )
         lasted = played * (1 if step.duration is None else step.duration)
+        earned = lasted * self._rewards(state)[0][step.state, step.action]
+        if self._lumps is not None:
+            earned += played * jnp.asarray(self._lumps)[step.state, step.action, step.slot]
         return state._replace(
             pulls=state.pulls + (played & ~state.pulled),
             steps=state.steps + lasted,
-            earned=state.earned + lasted * self._rewards(state)[0][step.state, step.action],
+            earned=state.earned + earned,
             pulled=state.pulled | played.any(),
         )
 

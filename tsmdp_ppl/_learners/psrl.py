@@ -17,7 +17,7 @@ from tsmdp_ppl._model.mdp import layout_of
 from tsmdp_ppl._model.support import conceivable, possible
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._planning.criteria import Planner
-from tsmdp_ppl._planning.graph import Plan, Tables, no_plan, uniformised
+from tsmdp_ppl._planning.graph import Plan, Tables, no_plan, planned
 from tsmdp_ppl._planning.planner import planner_for, starting_afresh
 from tsmdp_ppl._sampling.base import Info
 from tsmdp_ppl._sampling.variates import log_gammas
@@ -72,12 +72,17 @@ class PSRL(KnownRewards):
     def _draw(self, state: State, history: History, key: Array) -> tuple[State, Tables, Draw]:
         shapes = self.concentration + history.counts
         log_weights = log_gammas(key, shapes, any_under_one=self.concentration < 1)
-        probs = jax.nn.softmax(log_weights, where=self._successors(history))
+        probs, rewards, rates = (
+            jax.nn.softmax(log_weights, where=self._successors(history)),
+            self._rewards(state)[0],
+            None,
+        )
         if history.times is not None:
             jumps, waited = holding_posterior(history)
             rates = jnp.exp(log_gammas(jax.random.fold_in(key, 2**31), jumps, any_under_one=False)) / waited
-            probs = uniformised(self.mdp.allowed, probs, rates)
-        return state, Tables(probs, self._rewards(state)[0]), Draw({}, Info(jnp.array(0)))
+        if self._lumps is not None:
+            rewards += (probs * self._lumps).sum(axis=-1) * (1 if rates is None else rates)
+        return state, planned(layout_of(self.mdp), probs, rewards, rates), Draw({}, Info(jnp.array(0)))
 
 
 @memoized

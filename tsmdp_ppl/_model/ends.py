@@ -23,15 +23,23 @@ def with_ends(layout: Layout, criterion: Any, start_probs: Any) -> Layout:
     """The layout under a user's `criterion` and `start_probs`."""
     if start_probs is not None:
         layout = _with_start(layout, start_probs)
+    if criterion is None and layout.ends is not None:
+        criterion = Episodes(terminal=layout.ends)
     if criterion is None:
         return dataclasses.replace(layout, criterion=None)
     if not isinstance(criterion, Discounted | Episodes):
         raise TSMDPError(
             f"criterion must be tp.Discounted(...), tp.Episodes(...) or None, not {criterion!r:.60}"
         )
-    if layout.timed or layout.policies is not None:
-        what = "a model in continuous time" if layout.timed else "a restricted policy class"
-        raise TSMDPError(f"{what} works only with the long-run average, and not with {criterion}")
+    if layout.policies is not None:
+        raise TSMDPError(
+            f"a restricted policy class works only with the long-run average, and not with {criterion}"
+        )
+    if layout.timed and (criterion.discount < 1 or getattr(criterion, "length", None)):
+        raise TSMDPError(
+            "a model in continuous time works only with the long-run average, or with episodes that have terminal "
+            f"states and no length or discount, and not with {criterion}"
+        )
     if isinstance(criterion, Episodes):
         require_memory(
             _WORKING_COPIES * (criterion.length or 1) * layout.allowed.size,
@@ -39,7 +47,9 @@ def with_ends(layout: Layout, criterion: Any, start_probs: Any) -> Layout:
             "use a shorter length, or a discount",
         )
         if criterion.terminal is not None:
-            states = tuple(layout.states.marked(_terminal_states(layout, criterion.terminal)).tolist())
+            listed = _terminal_states(layout, criterion.terminal)
+            listed = listed if layout.ends is None else np.union1d(listed, np.flatnonzero(layout.ends))
+            states = tuple(layout.states.marked(listed).tolist())
             if not (states or criterion.length):
                 raise TSMDPError("terminal= holds no state, so an episode could never end")
             criterion = dataclasses.replace(criterion, terminal=states or None)

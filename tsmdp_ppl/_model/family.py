@@ -32,9 +32,9 @@ from tsmdp_ppl._model.finite import (
     support_axis,
 )
 from tsmdp_ppl._model.mdp import MDP, Kernel, describe
-from tsmdp_ppl._model.probe import MOVING_SUCCESSORS, Findings, prior_draws, probe, probes_for
+from tsmdp_ppl._model.probe import MOVING_SUCCESSORS, Findings, prior_draws, probe, probes_for, with_stays
 from tsmdp_ppl._model.program import Member, Point, Program
-from tsmdp_ppl._util.checks import float_array
+from tsmdp_ppl._util.checks import float_array, read_only
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 
 _OPTIONS = ("start_state", "allowed", "policies", "state_names", "action_names", "criterion", "start_probs")
@@ -58,7 +58,7 @@ class Family(Owner):
         """A family is pickled as its definition, and is traced again where it arrives."""
         options = {name: getattr(self.layout, name) for name in _OPTIONS}
         options["start_state"] = Index(self.layout.start_state)
-        if self.program.rows:
+        if self.program.step:
             options |= {"state_names": None, "action_names": None}
         return _rebuilt, (self.model, self.name, options, self.grids)
 
@@ -118,7 +118,9 @@ class Family(Owner):
             noise = "bernoulli" if member.reward_law[1] is None else member.reward_law[1]
         try:
             return MDP(
-                Kernel(self.layout, member.probs, chosen, member.rates), member.rewards, reward_noise=noise
+                Kernel(self.layout, with_stays(self.layout, member.probs), chosen, member.rates),
+                member.rewards,
+                reward_noise=noise,
             )
         except TSMDPError:
             self.program.raise_own_error(chosen, f" at {describe(chosen)}" * bool(chosen))
@@ -192,25 +194,45 @@ def make_family(model: Callable[..., Any], name: str, options: dict[str, Any]) -
     program = Program(model)
     require_kernel_memory(program.shape)
     values, points = prior_draws(program)
-    successors = program.next_states(row(values, 0))
+    successors, slots = program.next_states(row(values, 0)), program.step and program.step.slots
     ends = options.pop("criterion"), options.pop("start_probs")
-    layout = make_layout(program.shape, successors, rows=program.rows, timed=program.timed, **options)
-    layout = with_ends(layout, *ends)
+    layout = make_layout(program.shape, successors, slots=slots, timed=program.timed, **options)
+    layout = with_ends(_with_dead_states(layout, program, values), *ends)
     with concurrent.futures.ThreadPoolExecutor(1) as helper:
         # A small model's checks are mostly compiling, so they go side by side. A large one's would add up in memory.
         agree: Any = functools.partial(float64(require_agreement), program, layout, values, points)
         agree = helper.submit(agree).result if program.is_small else agree
         found = probe(layout, program, row(values, slice(probes := probes_for(program))), probes)
-        program.require_plain_meaning(row(values, found.log_prior.argmax()))
+        if program.step:
+            program.ask("meaning", row(values, found.log_prior.argmax()))
         agree()
     family = Family(name, model, program, layout, values, points, found, found.bounds[0], {})
-    if not (layout.dense or program.rows) and family.varies(lambda member: member.next_states).any():
+    if not (layout.dense or program.step) and family.varies(lambda member: member.next_states).any():
         raise TSMDPError(MOVING_SUCCESSORS)
     # A range that moves with another parameter may go beyond what was probed.
     moving = family.varies(lambda member: member.bounds).any(axis=0) if program.discrete_size else False
     return dataclasses.replace(
         family, bounds=np.where(moving, np.array([[-np.inf], [np.inf]]), family.bounds)
     )
+
+
+def unlike_draws(values: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
+    """Return the first of these draws, and a few more among which every entry of every site takes another value."""
+    others = (np.argmax(column != column[:1], axis=0).ravel() for column in values.values())
+    return [row(values, at) for at in np.unique(np.concatenate([[0], *others]))]
+
+
+def _with_dead_states(layout: Layout, program: Program, values: Mapping[str, np.ndarray]) -> Layout:
+    """Find the states in which nothing can happen, and let them lead to themselves. Later checks hold them to it."""
+    dead = np.full(layout.shape[0], program.timed)
+    for at in unlike_draws(values) if program.timed else ():
+        dead &= ~((program.ask("outcomes", at).factors[0] != 0) & layout.allowed[..., None]).any(axis=(1, 2))
+        if not dead.any():
+            break
+    if not dead.any():
+        return layout
+    next_states = np.where(dead[:, None, None], np.arange(len(dead))[:, None, None], layout.next_states)
+    return dataclasses.replace(layout, next_states=read_only(next_states), ends=read_only(dead))
 
 
 def row(values: Mapping[str, Any], index: Any) -> dict[str, Any]:

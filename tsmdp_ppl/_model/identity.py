@@ -64,8 +64,8 @@ def difference(family: Family, recorded: dict[str, Any]) -> str | None:
         if recorded["structure"].get(part, "") != value:
             return part
     changed, of_tables = [], _ROUNDING
-    if family.program.rows and not recorded.get("exact_noise"):
-        of_tables = _BETA_ROUNDING if family.program.beta_noise else _NOISE_ROUNDING
+    if (step := family.program.step) and not recorded.get("exact_noise"):
+        of_tables = _BETA_ROUNDING if step.beta_noise else _NOISE_ROUNDING
     for part, sums in _sums(family, recorded["witnesses"]).items():
         (now, _), (then, size) = np.array(sums), np.array(recorded["sums"][part])
         rounding = _ROUNDING if part in ("prior", "grid") else of_tables
@@ -77,15 +77,17 @@ def difference(family: Family, recorded: dict[str, Any]) -> str | None:
 def has_same_slots(family: Family, recorded: dict[str, Any]) -> bool:
     """Whether counts mean the same in `family` as in the model with the `recorded` fingerprint."""
     parts, ours = ("number of states, actions or slots", "successors", "names"), _structure(family)
-    return all(recorded["structure"].get(part) == ours[part] for part in parts)
+    return not family.layout.observed and all(recorded["structure"].get(part) == ours[part] for part in parts)
 
 
 def _structure(family: Family) -> dict[str, str]:
     def digest(table: np.ndarray | None) -> str:
         return "" if table is None else hashlib.sha256(table.astype("<i8").tobytes()).hexdigest()
 
+    observed = [[variable.name, *variable.levels] for variable in family.layout.observed]
     criterion, starts = family.layout.criterion, family.layout.start_probs
     return {
+        "observed values": digest(family.layout.shown) + json.dumps(observed) if observed else "",
         "criterion": json.dumps(criterion_record(criterion)) if criterion else "",
         "start probabilities": digest(None if starts is None else np.round(starts * 2.0**40)),
         "number of states, actions or slots": str(family.layout.shape),

@@ -13,6 +13,7 @@ from tsmdp_ppl._layout.criteria import Criterion
 from tsmdp_ppl._layout.indices import FIRST
 from tsmdp_ppl._layout.labels import Labels
 from tsmdp_ppl._layout.layout import Layout, checked_names, kernel_axes, make_layout, require_kernel_memory
+from tsmdp_ppl._layout.outcomes import values_of
 from tsmdp_ppl._layout.sparse import in_slots
 from tsmdp_ppl._model.ends import with_ends
 from tsmdp_ppl._util.checks import float_array, read_only
@@ -38,6 +39,11 @@ class HasLayout:
     def next_states(self) -> np.ndarray:
         """[S, A, K]: the successor that each slot names. For a dense kernel, slot k names state k."""
         return self._layout.states.marked(self._layout.next_states)
+
+    @property
+    def observed(self) -> dict[str, np.ndarray]:
+        """[S, A, K] by name: each slot's value of what a step shows besides its successor."""
+        return values_of(self._layout, self._layout.shown)
 
     @property
     def allowed(self) -> np.ndarray:

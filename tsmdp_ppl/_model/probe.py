@@ -14,6 +14,7 @@ from tsmdp_ppl._jax.trees import Static, to_numpy
 from tsmdp_ppl._layout.layout import ROW_TOLERANCE, Layout
 from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._model.program import Member, Point, Program
+from tsmdp_ppl._util.checks import first
 from tsmdp_ppl._util.errors import TSMDPError
 
 PRIOR_PROBES = 512
@@ -32,8 +33,9 @@ class Findings(NamedTuple):
 
 def is_valid(layout: Layout, member: Member) -> Array:
     """`Layout.check_numbers` for compiled code."""
-    rows = jnp.all(member.probs >= -ROW_TOLERANCE, axis=-1)
-    rows &= (jnp.abs(member.probs.sum(axis=-1) - 1) <= ROW_TOLERANCE) & jnp.isfinite(member.rewards)
+    probs = with_stays(layout, member.probs)
+    rows = jnp.all(probs >= -ROW_TOLERANCE, axis=-1)
+    rows &= (jnp.abs(probs.sum(axis=-1) - 1) <= ROW_TOLERANCE) & jnp.isfinite(member.rewards)
     if member.reward_law is not None:
         mean, sd = member.reward_law
         rows &= jnp.isclose(mean, member.rewards, 1e-6, 1e-9) & (
@@ -42,9 +44,18 @@ def is_valid(layout: Layout, member: Member) -> Array:
     return jnp.all(rows | ~layout.allowed)
 
 
+def with_stays(layout: Layout, probs: Any) -> Any:
+    """Give each state in which nothing can happen the certainty of staying, so that its rows are distributions."""
+    return (
+        probs
+        if layout.ends is None
+        else probs + layout.ends[:, None, None] * (np.arange(layout.shape[2]) == 0)
+    )
+
+
 def tables(layout: Layout, member: Member) -> tuple[Array, Array]:
     """A member's probabilities and rewards, with zeros in the masked rows."""
-    probs = jnp.where(layout.allowed[..., None], jnp.maximum(member.probs, 0.0), 0.0)
+    probs = jnp.where(layout.allowed[..., None], jnp.maximum(with_stays(layout, member.probs), 0.0), 0.0)
     return probs, jnp.where(layout.allowed, member.rewards, 0.0)
 
 
@@ -86,7 +97,20 @@ def probe(layout: Layout, program: Program, values: dict[str, np.ndarray], size:
             at = {site: column[np.argmax(faulty)] for site, column in values.items()}
             member = program.evaluate(at)
             program.raise_own_error(at, f" at {describe(at)}" * bool(at))
-            layout.check_numbers(np.asarray(member.probs), np.asarray(member.rewards), f" at {describe(at)}")
+            if (
+                layout.timed
+                and (
+                    odd := layout.allowed
+                    & ((member.rates > 0) == (layout.ends is not None and layout.ends[:, None]))
+                ).any()
+            ):
+                raise TSMDPError(
+                    f"whether anything can happen in {layout.row_label(*first(odd))} depends on the parameters, as at "
+                    f"{describe(at)}; keep its total rate above 0, or at 0, under the whole prior"
+                )
+            layout.check_numbers(
+                with_stays(layout, member.probs), np.asarray(member.rewards), f" at {describe(at)}"
+            )
             if faulty is invalid:
                 raise TSMDPError(
                     f'the site "R" must be a distribution whose mean is "reward", at {describe(at)}'

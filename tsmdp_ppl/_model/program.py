@@ -40,9 +40,9 @@ from tsmdp_ppl._model.sites import (
     support_range,
     support_text,
 )
-from tsmdp_ppl._model.steps.constants import remembering, run_checks
+from tsmdp_ppl._model.steps.constants import ask, remembering
 from tsmdp_ppl._model.steps.rows import HELD_PER_OUTCOME
-from tsmdp_ppl._model.steps.sites import slots_of
+from tsmdp_ppl._model.steps.sites import facts_of
 from tsmdp_ppl._util.errors import TSMDPError
 
 T = TypeVar("T")
@@ -112,10 +112,9 @@ class Program(Owner):
         reward_law: `"bernoulli"` or `"normal"` if the model learns from observed rewards, or else None.
         timed: whether it is in continuous time.
         observed: the names of the sites that observe the evidence.
-        rows: a step model's `Rows`, or else None.
+        step: a step model's `StepFacts`, or else None.
         outcomes: how many chances one evaluation works out. A step model has more of these than slots.
             Wide working arrays, such as the terms of a tail, count as the outcomes that would take as much room.
-        beta_noise: whether a step has a negative binomial or beta-binomial noise.
         drawable: whether `draw` follows the prior. It does not with factors, scales, masks or improper priors.
     """
 
@@ -183,22 +182,21 @@ class Program(Owner):
         return log_density, jnp.asarray(trace["reward"]["value"], dtype=float)
 
     def next_states(self, values: Values) -> Any:
-        return self._successors if self.rows else self.evaluate(values).next_states
+        return self.step.slots.next_states if self.step else self.evaluate(values).next_states
 
     def raise_own_error(self, values: Values, where: str) -> None:
         """A step model that is run on plain numbers can say what is wrong with it, in the user's terms."""
-        if self.rows:
+        if self.step:
             try:
                 with tracing(), numpyro.validation_enabled(False):
                     self._trace_given(values)
             except TSMDPError as error:
                 raise TSMDPError(f"{where.strip()}{', ' * bool(where)}{error}") from None
 
-    def require_plain_meaning(self, values: Values) -> None:
-        """Check that a step model's functions of the variables mean what Python says, at these values."""
-        if self.rows:
-            with tracing(), numpyro.validation_enabled(False):
-                run_checks(lambda: self._trace_given(values))
+    def ask(self, question: str, values: Values) -> Any:
+        """Ask a step model, at these values, for its `"outcomes"`, or to check that its `"meaning"` is Python's."""
+        with tracing(), numpyro.validation_enabled(False):
+            return ask(lambda: self._trace_given(values), question)
 
     def _frozen(self, function: Callable[[Any], Any], example: Any) -> Callable[[Any], Any]:
         """Return `function` as it is now, for arguments like `example`."""
@@ -246,11 +244,8 @@ class Program(Owner):
         with backward:
             trace = self._trace_prior(key)
         self.shape: tuple[int, ...] = checked_shape(trace)
-        self.timed, slots = is_timed(trace), slots_of(trace["J"])
-        self.rows = slots.rows if slots else None
-        self.outcomes = slots.strays.size if slots else math.prod(self.shape)
-        self.beta_noise: bool = trace["J"]["infer"].get("beta_noise", False)
-        self._successors = trace["J"]["fn"].next_states if self.rows else None
+        self.timed, self.step = is_timed(trace), facts_of(trace["J"])
+        self.outcomes = self.step.slots.strays.size if self.step else math.prod(self.shape)
         if not self._trace_prior(key, jnp.zeros(self.shape, dtype=int))["J"]["is_observed"]:
             raise TSMDPError('the site "J" must observe the model\'s argument: add obs=J to it')
         self.reward_law = checked_reward_law(trace)
@@ -332,7 +327,7 @@ class Program(Owner):
             rewards=jnp.asarray(trace["reward"]["value"], dtype=float),
             reward_law=trace["R"]["fn"].parts() if self.reward_law else None,
             rates=trace["T"]["fn"].rates if self.timed else None,
-            next_states=None if kernel.next_states is None or self.rows else jnp.asarray(kernel.next_states),
+            next_states=None if kernel.next_states is None or self.step else jnp.asarray(kernel.next_states),
             log_prior=sum(
                 (jnp.where(mass, 0.0, -jnp.inf) for mass in masses.values() if mass is not True), log_prior
             ),

@@ -1,10 +1,13 @@
-"""Which transitions a family allows. Each table is [S, A, K], and marks a successor's first slot."""
+"""Which transitions a family allows. Each table is [S, A, K], and marks an outcome's first slot."""
+
+from typing import Any
 
 import numpy as np
 
 from tsmdp_ppl._jax.memo import memoized
 from tsmdp_ppl._model.family import Family, row
 from tsmdp_ppl._model.probe import PRIOR_PROBES
+from tsmdp_ppl._util.checks import first
 
 
 def _is_enumerable(family: Family) -> bool:
@@ -48,15 +51,15 @@ def possible_slots(
     return np.where(allowed, slots, -1)
 
 
-def why_impossible(family: Family, state: int, action: int, next_state: int) -> str:
+def why_impossible(family: Family, state: int, action: int, next_state: int, seen: Any = ()) -> str:
     if not family.layout.allowed[state, action]:
         return f"{family.layout.row_label(state, action)} is not allowed"
-    return f"{family.layout.transition_label(state, action, next_state)} is impossible under the model"
+    return f"{family.layout.transition_label(state, action, next_state, seen)} is impossible under the model"
 
 
 def unexplained(family: Family, counts: np.ndarray) -> str:
     """For the message that no value explains `counts`: a transition that may be the cause."""
     if not (unseen := (counts > 0) & ~possible(family)).any():
         return ""
-    label = family.layout.transition_label(*family.layout.first_transition(unseen))
+    label = family.layout.slot_label(*first(unseen))
     return f" ({label} had no chance at any value that was tried)"

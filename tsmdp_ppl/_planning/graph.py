@@ -84,6 +84,13 @@ def duplicates(graph: PlanningGraph, probs: Array, policy: Array) -> Array:
     return graph.allowed & alike.all(axis=-1) & (policy[:, None] != jnp.arange(probs.shape[1]))
 
 
+def planned(layout: Layout, probs: Any, rewards: Any, rates: Any) -> Tables:
+    """Return an MDP's numbers as its planner takes them. An episode earns each stay's mean reward at each jump."""
+    if layout.timed and not layout.ticks:
+        return Tables(probs, rewards / (rates + (rates == 0)))
+    return Tables(uniformised(layout.allowed, probs, rates), rewards)
+
+
 def uniformised(allowed: np.ndarray, probs: Any, rates: Any) -> Any:
     """Return a jump process as a chain that ticks at its highest rate, with one more slot for staying in place.
 

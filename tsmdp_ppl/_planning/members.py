@@ -13,7 +13,7 @@ from tsmdp_ppl._model.probe import tables
 from tsmdp_ppl._model.program import Member
 from tsmdp_ppl._model.support import conceivable
 from tsmdp_ppl._planning.criteria import Planner
-from tsmdp_ppl._planning.graph import Tables, uniformised
+from tsmdp_ppl._planning.graph import Tables, planned
 from tsmdp_ppl._planning.planner import planner_for
 
 _SMALL_DENSE = 64  # states
@@ -37,7 +37,7 @@ def member_tables(layout: Layout, member: Member, slots: Any) -> Tables:
     probs, rewards = tables(layout, member)
     if slots is not None:
         probs = jnp.take_along_axis(probs, slots, axis=-1)
-    return Tables(uniformised(layout.allowed, probs, member.rates), rewards)
+    return planned(layout, probs, rewards, member.rates)
 
 
 def _proven(family: Family, on_grid: bool) -> np.ndarray:

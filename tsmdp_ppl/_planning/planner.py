@@ -42,10 +42,10 @@ def planner_for(
 ) -> Planner:
     """Pick the criterion's object and its method, for kernels that are zero outside `possible[S, A, K]`.
 
-    In continuous time the graph is `uniformised`'s. A planner `for_draws` is used so often that iteration repays
-    its compiling at a smaller size.
+    For the average in continuous time, the graph is `uniformised`'s. A planner `for_draws` is used so often that
+    iteration repays its compiling at a smaller size.
     """
-    if layout.timed:
+    if layout.ticks:
         own = np.broadcast_to(np.arange(layout.shape[0])[:, None, None], (*layout.shape[:2], 1))
         possible = np.concatenate(
             [np.broadcast_to(possible, layout.shape), layout.allowed[..., None]], axis=-1
@@ -67,7 +67,7 @@ def planner_for(
             )
         ordering = ordering if fits_in_memory(WORKING_COPIES * states * width) else None
     arrays: Any = layout.next_states, layout.allowed, layout.start_state, layout.start_probs, ordering
-    graph = PlanningGraph(*arrays, wide=wide, timed=layout.timed)  # type: ignore[misc]
+    graph = PlanningGraph(*arrays, wide=wide, timed=layout.ticks)  # type: ignore[misc]
     ends: Any = layout.discount, layout.terminal if layout.terminal.any() else None
     planner: Planner
     if layout.length:

@@ -16,7 +16,7 @@ from tsmdp_ppl._model.mdp import MDP, layout_of
 from tsmdp_ppl._planning import factorised
 from tsmdp_ppl._planning.criteria import Average, Planner
 from tsmdp_ppl._planning.dead_ends import endless, idle_states, misfit
-from tsmdp_ppl._planning.graph import Tables, no_plan, uniformised
+from tsmdp_ppl._planning.graph import Tables, no_plan, planned
 from tsmdp_ppl._planning.planner import TOO_WIDE, plan, planner_for, starting_afresh, usual_lanes
 from tsmdp_ppl._util.checks import first
 from tsmdp_ppl._util.errors import TSMDPError
@@ -32,7 +32,7 @@ class UndefinedError(TSMDPError, AttributeError):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Solution:
-    """An optimal policy and its values. In continuous time, gains and gaps are per unit of time.
+    """An optimal policy and its values. In continuous time, gains and their gaps are per unit of time.
 
     Where episodes have a length, `policy`, `gaps` and `optimal_actions` have a first axis for the stage.
 
@@ -123,7 +123,7 @@ def solve_quietly(mdp: MDP) -> Solution:
         raise TSMDPError(f"solve needs an MDP, such as family.at(...), not a {type(mdp).__name__}")
     layout, probs = _without_zeros(mdp)
     planner = planner_for(layout, probs > 0)
-    result = _optimum(layout, planner, Tables(uniformised(mdp.allowed, probs, mdp.rates), mdp.rewards))
+    result = _optimum(layout, planner, planned(layout, probs, mdp.rewards, mdp.rates))
     graph, values, value_function, unverified = (
         planner.graph,
         result.values,

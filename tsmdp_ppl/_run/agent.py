@@ -9,12 +9,15 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tsmdp_ppl._evidence import terms
 from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._evidence.records import make_records
 from tsmdp_ppl._io import agent_file
 from tsmdp_ppl._io.logs.evidence import history_of, objection
 from tsmdp_ppl._io.logs.reader import Log
 from tsmdp_ppl._jax.precision import float64
 from tsmdp_ppl._jax.trees import to_numpy
+from tsmdp_ppl._layout.outcomes import given_levels
 from tsmdp_ppl._learners.base import Learner, current_draw, require_learner, rule_of
 from tsmdp_ppl._learners.clock import Clock, tick
 from tsmdp_ppl._learners.diagnostics import health_of
@@ -22,12 +25,14 @@ from tsmdp_ppl._learners.epochs import Episode
 from tsmdp_ppl._learners.known_rewards import needs_truth
 from tsmdp_ppl._learners.state import AgentState, first_agent
 from tsmdp_ppl._learners.thompson import TSMDP
-from tsmdp_ppl._model.data import checked_history
+from tsmdp_ppl._model.data import checked_history, shown_counts
 from tsmdp_ppl._model.paid_rewards import spanning_values
-from tsmdp_ppl._model.support import assured, possible_slots, why_impossible
+from tsmdp_ppl._model.support import assured
+from tsmdp_ppl._model.tally import IMPOSSIBLE, SPAN, slots_of, why_not
+from tsmdp_ppl._model.visibility import require_learnable
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._run import agent_concerns
-from tsmdp_ppl._run.live import MAX_PENDING, absorb, live_action, next_epoch, take_in
+from tsmdp_ppl._run.live import MAX_PENDING, absorb, batch_of, live_action, next_epoch, take_in
 from tsmdp_ppl._sampling import health
 from tsmdp_ppl._util.checks import finite_number, read_only, whole_number
 from tsmdp_ppl._util.errors import TSMDPError, warn
@@ -44,7 +49,7 @@ class Agent:
     Args:
         learner: such as `TSMDP(mdp)`.
         seed: fixes the agent's random draws.
-        counts: transitions observed earlier: a `Log`, or counts from `read_log` or `mdp.counts`.
+        counts: transitions observed earlier: a `Log`, a `History`, or counts from `read_log` or `mdp.counts`.
         rewards: their reward statistics `[S, A, 3]`, if the model learns from rewards.
         times: the time that they spent in each row `[S, A]`, in continuous time.
     """
@@ -63,7 +68,7 @@ class Agent:
         learner: Learner,
         *,
         seed: int = 0,
-        counts: ArrayLike | Log | None = None,
+        counts: ArrayLike | Log | History | None = None,
         rewards: ArrayLike | None = None,
         times: ArrayLike | None = None,
     ) -> None:
@@ -94,7 +99,7 @@ class Agent:
         require_learner("Agent.migrate", learner)
         family, half_life = family_of(learner.mdp), learner.half_life if isinstance(learner, TSMDP) else None
         (seen, weights), agent = agent_file.read_observations(path, family, half_life), cls.__new__(cls)
-        agent._start(learner, seed, checked_history(family, seen.counts, seen.rewards, seen.times), weights)
+        agent._start(learner, seed, checked_history(family, seen.counts, *seen[2:]), weights)
         return agent
 
     def act(self, state: _Named) -> int:
@@ -114,12 +119,14 @@ class Agent:
         next_state: _Named,
         reward: float | None = None,
         *,
+        observed: Mapping[str, Any] | None = None,
         duration: float | None = None,
         same_episode: bool = False,
     ) -> None:
         """Learn from a transition, whichever action was really taken. If the epoch ends, the next begins.
 
         `reward` is needed if the model learns from rewards. Otherwise it is refused, unless it is the model's own.
+        `observed` has a value for each name that the model observes, or None for one that was not recorded.
         `duration` is needed in continuous time: how long the system was in `state`. Where episodes have a length, a
         step in mid-episode must begin where the last one led, unless `same_episode` says that the state was moved.
         """
@@ -131,11 +138,14 @@ class Agent:
         if self._layout.timed or duration is not None:
             measured = self._duration(duration)
         # A normal reward rules no parameter value out, so it needs no vetting.
-        outcome = (*seen, measured if self._family.program.reward_law == "bernoulli" else None)
+        levels = self._levels(observed, reward) if observed or self._layout.observed else ()
+        outcome = (*seen, levels, measured if self._family.program.reward_law == "bernoulli" else None)
         if outcome not in self._slots:
             self._slots[outcome] = self._vetted_slot(*outcome)
         if reward is not None and not self._family.program.reward_law:
-            agent_concerns.require_models_reward(self._family, seen[:2], reward, measured)
+            agent_concerns.require_models_reward(
+                self._family, seen[:2], self._slots[outcome], reward, measured
+            )
         if len(self._pending) == MAX_PENDING:
             self._settled, self._pending = self._current, []
         row = seen[:2]
@@ -148,7 +158,11 @@ class Agent:
             visits,
             self._settled.visits_before.item(*row),
         )
-        if clock.ended:
+        if step[2] == SPAN:
+            batch = batch_of(self._family, *seen, levels, measured)
+            agent = absorb(self._learner, self._current, batch)._replace(clock=to_numpy(clock))
+            self._adopt(next_epoch(self._learner, agent) if clock.ended else agent)
+        elif clock.ended:
             self._adopt(
                 next_epoch(
                     self._learner, take_in(self._learner, self._settled, [*self._pending, step], clock)
@@ -170,7 +184,11 @@ class Agent:
 
     @float64
     def add_counts(
-        self, counts: ArrayLike | Log, rewards: ArrayLike | None = None, *, times: ArrayLike | None = None
+        self,
+        counts: ArrayLike | Log | History,
+        rewards: ArrayLike | None = None,
+        *,
+        times: ArrayLike | None = None,
     ) -> None:
         """Learn from a `Log`, or from counts, of transitions that the agent has not seen, and begin a new epoch."""
         self._adopt(self._after(_batch(self._learner, counts, rewards, times)))
@@ -186,8 +204,13 @@ class Agent:
 
     @property
     def counts(self) -> np.ndarray:
-        """J: every transition observed or added."""
-        return np.array(self._current.history.counts)
+        """J: every transition observed or added, apart from longer steps, snapshots and partly seen steps."""
+        return shown_counts((history := self._current.history).counts, history.spans)
+
+    @property
+    def history(self) -> History:
+        """All that it has observed or been given, which `fit` and another agent take."""
+        return to_numpy(self._current.history)
 
     @property
     def rewards(self) -> np.ndarray | None:
@@ -234,12 +257,14 @@ class Agent:
 
     def __repr__(self) -> str:
         learner = f"{type(self._learner).__name__} on {self._learner.mdp.name}"
-        return f"Agent({learner}: epoch {self.epoch:,}, {self.counts.sum():,} transitions)"
+        total = self.counts.sum() + terms.span_weight(self._settled.history)
+        return f"Agent({learner}: epoch {self.epoch:,}, {total:,.0f} transitions)"
 
     def _start(
         self, learner: Learner, seed: int, batch: History | None, weights: History | None = None
     ) -> None:
         self._attach(learner)
+        require_learnable(self._family)
         state = first_agent(learner, whole_number("seed", seed))
         state = state if batch is None else absorb(learner, state, batch, weights)
         self._adopt(next_epoch(learner, state))
@@ -253,7 +278,7 @@ class Agent:
         self._learner, self._rule, self._family = learner, rule_of(learner), family_of(learner.mdp)
         self._layout = self._family.layout
         self._states, self._actions = self._layout.states, self._layout.actions
-        self._slots: dict[tuple[int, int, int, float | None], int] = {}
+        self._slots: dict[tuple[Any, ...], int] = {}
         self._warned: set[str] = set()
         self._reached = None
         if needs_truth(learner):
@@ -285,21 +310,26 @@ class Agent:
         self._settled, self._pending, self._clock = agent, [], clock
         self._visits, self._policy = np.array(agent.history.visits), read_only(np.array(agent.policy))
 
-    def _vetted_slot(self, state: int, action: int, next_state: int, reward: float | None) -> int:
+    def _levels(self, observed: Any, reward: Any) -> tuple[int, ...]:
+        if reward is not None and any(variable.name == "reward" for variable in self._layout.observed):
+            observed = {"reward": reward} | dict(observed or {})
+        return tuple(given_levels(self._layout, observed, 1)[0].tolist())
+
+    def _vetted_slot(
+        self, state: int, action: int, next_state: int, levels: Any, reward: float | None
+    ) -> int:
         """Return where an outcome that is new to this agent is counted, if it can be."""
-        slot = int(possible_slots(self._family, *np.array([[state], [action], [next_state]]))[0])
-        if slot < 0:
-            raise TSMDPError(why_impossible(self._family, state, action, next_state))
-        if reward is not None or not assured(self._family)[state, action, slot]:
+        require_learnable(self._family)
+        record = make_records(state, action, next_state, np.array([levels], dtype=int))
+        if (slot := int(slots_of(self._family, record)[0])) == IMPOSSIBLE:
+            raise TSMDPError(why_not(self._family, record, 0))
+        if reward is not None or slot == SPAN or not assured(self._family)[state, action, slot]:
             # Some parameter values rule it out. If earlier data rule out the rest, no later epoch could begin.
-            batch = jax.tree.map(np.zeros_like, self._settled.history)
-            batch.counts[state, action, slot] = batch.visits[state, action] = 1
-            if reward is not None:
-                batch.rewards[state, action] = 1, reward, reward**2
+            batch = batch_of(self._family, state, action, next_state, levels, reward)
             try:
                 self._after(batch)
             except TSMDPError as error:
-                label = self._layout.transition_label(state, action, next_state)
+                label = self._layout.transition_label(state, action, next_state, levels)
                 paying = "" if reward is None else f" with reward {reward:g}"
                 raise TSMDPError(f"{label}{paying} was refused at {error}") from None
         return slot

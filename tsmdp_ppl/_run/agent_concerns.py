@@ -6,6 +6,7 @@ from tsmdp_ppl._jax.memo import memoized
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.paid_rewards import fixed_rewards, spanning_values
 from tsmdp_ppl._model.support import conceivable
+from tsmdp_ppl._model.visibility import slot_rewards
 from tsmdp_ppl._planning.dead_ends import exits, misfit
 from tsmdp_ppl._util.errors import TSMDPError
 
@@ -31,14 +32,23 @@ def require_fitting_criterion(family: Family) -> None:
         )
 
 
-def require_models_reward(family: Family, row: tuple[int, int], reward: object, duration: float) -> None:
+def require_models_reward(
+    family: Family, row: tuple[int, int], slot: int, reward: object, duration: float
+) -> None:
     """Raise an error unless a model that does not learn from rewards pays this, as a rate or over the duration."""
     known, paid = fixed_rewards(family), np.asarray(reward)
-    if known is not None and paid.size == 1 and paid.dtype.kind in "biuf":
-        own = [known[row], known[row] * duration] if family.layout.timed else [known[row]]
-        if np.isclose(paid.item(), own, rtol=1e-6, atol=1e-12).any():
-            return
-    expected = "depends on its parameters" if known is None else f"is {known[row]:g}"
+    own = (
+        [] if known is None else [known[row], known[row] * duration] if family.layout.timed else [known[row]]
+    )
+    if (by_slot := slot_rewards(family)) and slot >= 0:
+        own.insert(0, by_slot.lumps[*row, slot] + by_slot.flow[row] * duration)
+    if (
+        paid.size == 1
+        and paid.dtype.kind in "biuf"
+        and np.isclose(paid.item(), own, rtol=1e-6, atol=1e-12).any()
+    ):
+        return
+    expected = f"is {own[0]:g}" if own else "depends on its parameters"
     raise TSMDPError(
         f"the reward {reward!r} was given for {family.layout.row_label(*row)}, where the model's own {expected}. "
         'The model has no site "R", so it cannot learn from rewards. If the model\'s are right on average, leave '

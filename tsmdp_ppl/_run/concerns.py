@@ -9,9 +9,10 @@ import numpy as np
 from tsmdp_ppl._io.runs_file import CURVES, Outcome
 from tsmdp_ppl._learners.base import Learner, rule_of
 from tsmdp_ppl._learners.epochs import Return
-from tsmdp_ppl._learners.known_rewards import KnownRewards, needs_truth
+from tsmdp_ppl._learners.known_rewards import KnownRewards, needs_truth, told_slot_rewards
 from tsmdp_ppl._model.mdp import MDP
 from tsmdp_ppl._model.paid_rewards import fixed_rewards
+from tsmdp_ppl._model.visibility import require_learnable
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._planning.dead_ends import misfit
 from tsmdp_ppl._run.environment import aligned_probs
@@ -30,14 +31,14 @@ def checked_learner(learner: Learner, scenario: Scenario, truths: Mapping[int, t
 
     A rival that was given no table of rewards is told the truth's, wherever those are not the model's.
     """
-    family = family_of(learner.mdp)
+    require_learnable(family := family_of(learner.mdp))
     for truth in next(iter(truths.values())):
         aligned_probs(family, truth)
     distinct = {truth: seed for seed, own in truths.items() for truth in own}
     for truth, seed in distinct.items():
         if ending := misfit(truth, running=True):
             raise TSMDPError(f"in the truth of seed {seed}, {ending}" if scenario.is_drawn else ending)
-    if not isinstance(learner, KnownRewards) or needs_truth(learner):
+    if not isinstance(learner, KnownRewards) or needs_truth(learner) or told_slot_rewards(learner):
         return learner
     allowed = learner.mdp.allowed
     told = np.asarray(fixed_rewards(family) if learner.rewards is None else learner.rewards)[allowed]

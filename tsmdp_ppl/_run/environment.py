@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tsmdp_ppl._evidence.records import make_records, record_label
 from tsmdp_ppl._jax.keys import START_STREAM
 from tsmdp_ppl._layout.criteria import criterion_text
+from tsmdp_ppl._layout.outcomes import translated
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.mdp import MDP, layout_of
-from tsmdp_ppl._model.support import possible_slots
+from tsmdp_ppl._model.tally import SPAN, slots_of
 from tsmdp_ppl._planning.solve import lost_gain, solve_quietly, values_by_stage
 from tsmdp_ppl._util.checks import first
 from tsmdp_ppl._util.errors import TSMDPError
@@ -25,7 +27,7 @@ class Environment(NamedTuple):
     scores: np.ndarray
     gain: np.ndarray  # [] the optimal gain, or the optimal value under another criterion
     rewards: np.ndarray  # [S, A, 2]: the mean, and a standard deviation that is negative for Bernoulli
-    # [S, A] in continuous time, the mean wait for a jump. The regret's score is then per unit of time.
+    # [S, A] in continuous time, the mean wait for a jump. The average's regret is then per unit of time.
     waits: np.ndarray | None
     # [S] for each stage: under such a criterion, the discounted optimal value of a next state. A step's regret
     # is V(s) - r less that, which adds up to an episode's optimal value less its rewards.
@@ -66,7 +68,7 @@ def _environment_of(family: Family, truth: MDP, probs: np.ndarray) -> Callable[[
     thresholds = np.where(cumulative >= cumulative[..., -1:], np.inf, cumulative)
     best = solve_quietly(truth)
     gaps = np.where(truth.allowed, best.gaps, 0.0)
-    waits = None if truth.rates is None else 1 / np.where(truth.allowed, truth.rates, 1)
+    waits: Any = None if truth.rates is None else 1 / np.where(truth.rates > 0, truth.rates, 1)
     bernoulli = isinstance(truth.reward_noise, str)
     if family.program.reward_law == "bernoulli" and not bernoulli:
         raise TSMDPError('the model expects rewards of 0 or 1, so the truth needs reward_noise="bernoulli"')
@@ -76,14 +78,14 @@ def _environment_of(family: Family, truth: MDP, probs: np.ndarray) -> Callable[[
     def scored(start: int) -> Environment:
         if layout.criterion:
             values, gain, lost = values_by_stage(best), best.value, np.zeros(())
-            regret = values[..., None] - truth.rewards
+            regret = values[..., None] - truth.rewards * (1 if waits is None else waits)
             ahead = layout.discount * (np.vstack([values[1:], 0 * values[:1]]) if layout.length else values)
         else:
             # A state that can no longer earn the start state's gain costs the difference at every step.
             gain, lost, ahead = best.gains[start], lost_gain(truth, best, start)[:, None], None
             regret = gain - truth.rewards
         scores = np.stack(
-            [regret, ~best.optimal_actions, (gaps + lost) * (1 if waits is None else waits)], axis=-1
+            [regret, ~best.optimal_actions, (gaps + lost) * (waits if layout.ticks else 1)], axis=-1
         )
         return Environment(thresholds, scores, np.array(gain), rewards, waits, ahead, np.array(start))
 
@@ -144,15 +146,21 @@ def aligned_probs(family: Family, truth: MDP, reached: np.ndarray | bool = False
     moves &= (own.reachable(moves, reached) & ~own.terminal)[:, None, None]
 
     states, actions, _ = np.nonzero(moves)
-    successors = truth.next_states[moves]
+    successors, seen = own.outcome(*np.nonzero(moves))
+    records = make_records(states, actions, successors, translated(seen, own.observed, family.layout))
     if layout_of(truth) is family.layout and not family.grids:
         # A member of the family shows that its own transitions are possible, however rarely the prior does.
         slots = family.layout.first_slot[moves]
     else:
-        slots = possible_slots(family, states, actions, successors)
+        slots = slots_of(family, records)
+    if (slots == SPAN).any():
+        names = [variable.name for variable in family.layout.observed]
+        raise TSMDPError(
+            f"the model observes {names}, and the truth does not; give its step the same observed="
+        )
     if (slots < 0).any():
         (at,) = first(slots < 0)
-        label = family.layout.transition_label(states[at], actions[at], successors[at])
+        label = record_label(family.layout, records, at)
         raise TSMDPError(
             f"the truth makes the transition {label} with probability {truth.probs[moves][at]:.3g}, "
             "and the model rules it out"

@@ -10,6 +10,7 @@ from jax import Array, lax
 from tsmdp_ppl._algorithm import Programs, Run, begin_epoch
 from tsmdp_ppl._evidence import terms
 from tsmdp_ppl._evidence.history import STEP_WIDTH, History, as_step
+from tsmdp_ppl._evidence.records import make_records
 from tsmdp_ppl._jax.blocks import block_of, unpack
 from tsmdp_ppl._jax.compiler import Compiled
 from tsmdp_ppl._jax.keys import numbered_words
@@ -19,11 +20,17 @@ from tsmdp_ppl._jax.trees import picked, to_numpy
 from tsmdp_ppl._learners.base import Learner, strategy_of
 from tsmdp_ppl._learners.clock import Clock, begun
 from tsmdp_ppl._learners.diagnostics import fault_code, fault_error, is_unverified
+from tsmdp_ppl._learners.drawing import Drawn
+from tsmdp_ppl._learners.known_rewards import KnownRewards
 from tsmdp_ppl._learners.policies import drawn_action
 from tsmdp_ppl._learners.state import AgentState
 from tsmdp_ppl._learners.strategy import Drawer
 from tsmdp_ppl._learners.thompson import TSMDP
+from tsmdp_ppl._model.data import empty_history
+from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.mdp import layout_of
+from tsmdp_ppl._model.tally import added_up, merged, slots_of
+from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._run import programs
 from tsmdp_ppl._util.errors import TSMDPError
 
@@ -39,7 +46,10 @@ _CARRYING_ON = (
 def next_epoch(learner: Learner, agent: AgentState) -> AgentState:
     """Return the agent at the start of a new epoch, or raise the fault of its draw or its plan."""
     strategy, layout = strategy_of(learner), layout_of(learner.mdp)
-    lanes, last = programs.lanes_for(layout, agent.memory), strategy.first_plan._replace(policy=agent.policy)
+    lanes, last = (
+        programs.lanes_for(layout, (agent.memory, agent.history.spans)),
+        strategy.first_plan._replace(policy=agent.policy),
+    )
     parts = agent.memory, agent.history, numbered_words(agent.key, agent.clock.epochs), last
     run = Run._make([*(block_of([part], lanes.width) for part in parts), *[None] * 4])
     separate = programs.Separate(strategy, lanes, run, shown=None)
@@ -60,7 +70,7 @@ def take_in(
     memory, drawer, table = agent.memory, strategy_of(learner).drawer, np.zeros((MAX_PENDING, STEP_WIDTH))
     table[: len(steps)] = np.reshape(steps, (-1, STEP_WIDTH))
     if drawer.observes:
-        like = jax.tree.map(lambda _: np.int64(0), agent.history)
+        like = jax.tree.map(lambda _: np.int64(0), agent.history.without_spans())
         memory = to_numpy(_observed(drawer, memory, table, np.int64(len(steps)), like))
     history = terms.add(agent.history, as_step(table[: len(steps)], agent.history))
     return agent._replace(memory=memory, history=history, clock=to_numpy(clock))
@@ -77,9 +87,32 @@ def _observed(drawer: Drawer, memory: Any, table: Array, count: Array, like: His
 def absorb(learner: Learner, agent: AgentState, batch: History, weights: History | None = None) -> AgentState:
     """Add observations from outside the run. `weights` is what a half-life has left of them."""
     memory = agent.memory
+    if batch.spans is not None and isinstance(learner, KnownRewards):
+        raise TSMDPError(
+            f"{type(learner).__name__} learns from whole single steps only, and these records hold longer steps, "
+            "snapshots or missing values; use TSMDP or CertaintyEquivalence"
+        )
+    if batch.spans is not None and isinstance(memory, Drawn) and memory.faded is not None:
+        records = batch.spans.records._replace(since=batch.spans.records.since + memory.faded.time)
+        batch = batch._replace(spans=batch.spans._replace(records=records))
     if absorbing := _absorb(learner):
-        memory = to_numpy(absorbing(memory, batch if weights is None else weights))
-    return agent._replace(memory=memory, history=terms.merge(agent.history, batch))
+        memory = to_numpy(absorbing(memory, (batch if weights is None else weights).without_spans()))
+    return agent._replace(memory=memory, history=merged(family_of(learner.mdp), agent.history, batch))
+
+
+def batch_of(
+    family: Family, state: int, action: int, next_state: int, levels: Any, measured: float | None
+) -> History:
+    """Return the history of one step that may be partly seen. Any reward or duration is what was `measured`."""
+    record, batch = (
+        make_records(state, action, next_state, np.array([levels], dtype=int)),
+        empty_history(family),
+    )
+    counts, spans = added_up(family, record, slots_of(family, record))
+    if measured is not None:
+        batch = terms.add(batch, as_step(np.array([state, action, 0, next_state, measured]), batch))
+    batch.visits[state, action] = 1
+    return batch._replace(counts=counts, spans=spans)
 
 
 @float64

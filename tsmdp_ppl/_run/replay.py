@@ -15,6 +15,7 @@ from tsmdp_ppl._jax.precision import float64
 from tsmdp_ppl._jax.trees import picked
 from tsmdp_ppl._layout.criteria import measure
 from tsmdp_ppl._layout.layout import Layout
+from tsmdp_ppl._layout.outcomes import values_of
 from tsmdp_ppl._learners.base import Learner, require_learner
 from tsmdp_ppl._learners.policies import is_stochastic
 from tsmdp_ppl._model.data import empty_history
@@ -44,8 +45,8 @@ class Replay:
     """One run, step by step and epoch by epoch. Time counts the steps that have been taken, from 0.
 
     Attributes:
-        steps: a row for each step, with its `time`, `epoch`, state, action, next state and `reward`, and in
-            continuous time its `duration`. `read_log` takes it.
+        steps: a row for each step, with its `time`, `epoch`, state, action, next state, observed values and
+            `reward`, and in continuous time its `duration`. `read_log` takes it.
         epochs: by `epoch`, from 1: its `start`, `length` and `policy`, each site's draw, the `planned_gain` or
             `planned_value` under that draw, and NUTS's statistics.
         runs: what `simulate` returns for this seed.
@@ -192,10 +193,13 @@ def _steps_frame(layout: Layout, steps: Step, rewards: np.ndarray, epochs: np.nd
         states.iloc[steps.state],
         layout.actions.frame().iloc[steps.action],
         states.iloc[steps.next_state].add_prefix("next_"),
+        pd.DataFrame(values := values_of(layout, layout.outcome(*steps[:3])[1])).drop(
+            columns="reward", errors="ignore"
+        ),
     ]
     frame = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
     names = variable_names(["time", "epoch", "reward", "duration"], frame.columns)
     frame.insert(0, names["epoch"], epochs)
     frame.insert(0, names["time"], np.arange(len(frame)))
-    frame[names["reward"]] = rewards
+    frame[names["reward"]] = values.get("reward", rewards)
     return frame if steps.duration is None else frame.assign(**{names["duration"]: steps.duration})

@@ -169,7 +169,7 @@ class Simulator:
             following = jnp.where(episode_goes_on(layout, clock.stage, next_state), next_state, start)
         if layout.timed:
             duration = -jnp.log1p(-self._more_noise[at]) * tables.waits[row]
-            scores *= jnp.where(np.arange(3) == 0, duration, 1.0)
+            scores *= jnp.where(np.arange(3) == 0, duration, 1.0) if layout.ticks else 1.0
             position = position._replace(elapsed=position.elapsed + duration)
         elif run.evidence.rewards is not None:
             (mean, sd), number = tables.rewards[row], self._more_noise[at]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from tsmdp_ppl._evidence import terms
 from tsmdp_ppl._evidence.counts import LogCountTerm
@@ -48,7 +48,21 @@ def log_probs(family: Family) -> np.ndarray:
 
 def log_likelihoods(laws: Sequence[Term], history: History) -> Array:
     """Return `[M]`: the log likelihood under each member, by some or all of the `member_laws`."""
-    return jax.vmap(terms.log_likelihood, (-1, None))(laws, history) if laws else jnp.zeros(())
+    if not laws:
+        return jnp.zeros(())
+    return jax.vmap(terms.log_likelihood, (-1, None))(laws, history.without_spans()) + _of_spans(
+        laws, history
+    )
+
+
+def _of_spans(laws: Sequence[Term], history: History) -> Any:
+    """The members take turns, since each follows the spans for as long as its own rates need."""
+    if history.spans is None:
+        return 0.0
+    return lax.map(
+        lambda own: terms.of_spans(own, history.spans),
+        jax.tree.map(lambda table: jnp.moveaxis(table, -1, 0), laws),
+    )
 
 
 @pytree
@@ -65,9 +79,12 @@ class Enumeration(BaseSampler):
     def draw(self, kept: Array, evidence: History, key: Array) -> tuple[Array, Array, Info]:
         kept, log_weights = self.weights.current(kept, evidence)
         top = log_weights.max()
+        fault = ~jnp.isfinite(top) * Fault.NO_POSTERIOR.value
+        if evidence.spans is not None:
+            fault = jnp.where(jnp.isnan(top), Fault.TOO_MANY_JUMPS.value, fault)
         if self.likeliest:
             log_weights = jnp.where(log_weights >= top - 1e-9, top, -jnp.inf)
-        return kept, draw_index(key, log_weights), Info(~jnp.isfinite(top) * Fault.NO_POSTERIOR.value)
+        return kept, draw_index(key, log_weights), Info(fault)
 
     def values(self, drawn: Any) -> dict[str, Array]:
         return {site: column[drawn] for site, column in self.members.items()}
@@ -104,9 +121,13 @@ class Running(NamedTuple):
 
     def current(self, kept: Array, history: History) -> tuple[Array, Array]:
         """Return what to keep, and the log weights up to a constant."""
-        checksum = sum(
-            jax.tree.leaves(jax.tree.map(lambda mark, table: jnp.sum(mark * table), self.marks, history))
-        )
+        sums = jax.tree.map(lambda mark, table: jnp.sum(mark * table), self.marks, history.without_spans())
+        checksum: Any = sum(jax.tree.leaves(sums))
+        if history.spans is not None:
+            seen = history.spans.records
+            checksum += 2**19 * jnp.sum(
+                seen.times * (2 + jnp.cos(seen.state + 0.7 * seen.next_state + seen.length))
+            )
 
         def afresh(_: Array) -> Array:
             return jnp.append(self.log_prior + log_likelihoods(self.laws, history), checksum)
@@ -124,6 +145,7 @@ class Tallied(NamedTuple):
     laws: list[LogCountTerm]  # [M] for each of U kinds
     slots: Any  # [R, 8] each kind's slots, as flat indices into the counts, in rows that are padded with -1
     kind_of_row: Any  # [U, R]
+    whole: list[Term]  # the `member_laws`, which only spans need
 
     def start(self) -> np.ndarray:
         return np.zeros(0)
@@ -131,7 +153,10 @@ class Tallied(NamedTuple):
     def current(self, kept: Array, history: History) -> tuple[Array, Array]:
         flat = history.counts.ravel().at[self.slots].get(mode="clip", wrap_negative_indices=False)
         totals = jnp.sum(self.kind_of_row * jnp.sum(flat * (self.slots >= 0), axis=1), axis=1)
-        return kept, sum((law.by_slot(totals[kind]) for kind, law in enumerate(self.laws)), self.log_prior)
+        return kept, sum(
+            (law.by_slot(totals[kind]) for kind, law in enumerate(self.laws)),
+            self.log_prior + _of_spans(self.whole, history),
+        )
 
 
 @memoized
@@ -163,4 +188,4 @@ def _tallied(family: Family) -> Tallied | None:
     rows = [np.pad(slots[k], (0, -len(k) % _ROW), constant_values=-1).reshape(-1, _ROW) for k in kinds]
     kind_of_row = np.repeat(np.eye(len(kinds)), list(map(len, rows)), axis=1)
     laws = [LogCountTerm(logs[kind[0]], None) for kind in kinds]
-    return Tallied(family.finite.log_prior, laws, np.concatenate(rows), kind_of_row)
+    return Tallied(family.finite.log_prior, laws, np.concatenate(rows), kind_of_row, member_laws(family))

@@ -12,6 +12,7 @@ from jax import Array
 
 from tsmdp_ppl._evidence import terms
 from tsmdp_ppl._evidence.history import History, Step
+from tsmdp_ppl._evidence.records import Spans
 from tsmdp_ppl._jax.flow import replaced
 from tsmdp_ppl._model.data import empty_history
 from tsmdp_ppl._model.family import Family
@@ -41,13 +42,20 @@ def add_step(faded: Faded, step: Step, half_life: Any) -> Faded:
 def add_batch(faded: Faded, batch: History, half_life: Any) -> Faded:
     """A batch has no order, so all of it counts as new, and it ages nothing."""
     faded = _caught_up(faded, half_life)
-    return faded._replace(history=terms.merge(faded.history, batch))
+    return faded._replace(history=terms.merge(faded.history, batch.without_spans()))
 
 
 def read(faded: Faded, half_life: Any) -> tuple[Faded, Array]:
     """Return the weights as of now, and the share that is left of those at the last reading."""
     kept = jnp.exp2((faded.read_at - faded.time) / half_life)
     return _caught_up(faded, half_life)._replace(read_at=faded.time), kept
+
+
+def weights(faded: Faded, spans: Spans | None, half_life: Any) -> History:
+    """Return all the evidence of a state that was just read. A span is kept whole, with the time at which it came."""
+    if spans is None:
+        return faded.history
+    return terms.with_spans(faded.history, spans, jnp.exp2((spans.records.since - faded.time) / half_life))
 
 
 def _caught_up(faded: Faded, half_life: Any) -> Faded:

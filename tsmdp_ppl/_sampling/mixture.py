@@ -30,10 +30,11 @@ _MAX_SEARCHES = 256  # while no point with any mass has been found
 class Mixture(NamedTuple):
     modes: Mode  # [M, ...]; the first `size` are in use
     size: Array  # []
-    evidence: History  # at the last refit
+    evidence: History  # at the last refit, without any spans
     centre_potentials: Array  # [M] under that evidence
     leverage: Array  # [D, S, A] the largest among the modes that matter
     searched_at: Array  # [] the number of transitions at the last wide search; -1 before the first
+    spanned: Array  # [] the weight that the spans had then
     remembered: Any = None  # [] if the system changes, the share of that evidence that has not faded
 
 
@@ -44,7 +45,7 @@ def empty_mixture(target: Target) -> Mixture:
     modes = jax.tree.map(lambda field: np.repeat(field[None], room, axis=0), blank)
     evidence = terms.as_weights(empty_history(target.family))
     tables = evidence, np.zeros(room), np.zeros((size, *evidence.visits.shape))
-    return Mixture._make([modes, np.array(0), *tables, np.array(-1.0), None])
+    return Mixture._make([modes, np.array(0), *tables, np.array(-1.0), np.array(0.0), None])
 
 
 def mode_at(mixture: Mixture, index: Array) -> Mode:
@@ -71,11 +72,11 @@ def review(target: Target, mixture: Mixture, evidence: History) -> tuple[Array, 
     """Return `[M]`, each mode's estimated share of the posterior now, and the *surprise* since the last refit.
 
     The surprise is how many standard deviations the new evidence has moved the posterior, beyond chance. It is
-    infinite if the mass has moved to another mode. It depends on the data alone, since a rule that looked at the
-    chain's position would bias the draws.
+    infinite if the mass has moved to another mode, or there are new spans. It depends on the data alone, since a rule
+    that looked at the chain's position would bias the draws.
     """
     kept = 1.0 if mixture.remembered is None else mixture.remembered
-    new = jax.tree.map(lambda now, then: now - kept * then, evidence, mixture.evidence)
+    new = jax.tree.map(lambda now, then: now - kept * then, evidence.without_spans(), mixture.evidence)
     # With one mode there is nothing to weigh.
     weighed = jnp.where(mixture.size > 1, mixture.size, 0)
 
@@ -89,7 +90,9 @@ def review(target: Target, mixture: Mixture, evidence: History) -> tuple[Array, 
         """Find a centre's potential or, last, the new evidence's pull. One copy of the model serves for both."""
         potentials, weighing = carry[0], index < weighed
         mode = mode_at(mixture, jnp.where(weighing, index, shares(potentials).argmax()))
-        given = choose(weighing, evidence, new)
+        given = terms.with_spans(
+            choose(weighing, evidence.without_spans(), new), evidence.spans, 1.0 * weighing
+        )
         value, pull = jax.value_and_grad(target.potential)(mode.centre, mode.discrete, given, weighing)
         slope = jnp.where(jnp.isfinite(value), jnp.sum(pull[:, None] * mode.scale, axis=0), jnp.nan)
         return jnp.where(weighing & (jnp.arange(len(potentials)) == index), value, potentials), slope
@@ -99,8 +102,13 @@ def review(target: Target, mixture: Mixture, evidence: History) -> tuple[Array, 
     estimated = shares(potentials)
     # If the new evidence is like the old, the variance of this slope is the growth of the precision.
     beyond = jnp.max(slope**2 - 16 * jnp.abs(_growth(mixture, evidence)), initial=0.0)
-    overtaken = ~(estimated[0] > fitted_shares(mixture)[0] / 50)
+    overtaken = ~(estimated[0] > fitted_shares(mixture)[0] / 50) | _has_new_spans(mixture, evidence)
     return estimated, jnp.where(overtaken | ~jnp.isfinite(slope).all(), jnp.inf, jnp.sqrt(beyond))
+
+
+def _has_new_spans(mixture: Mixture, evidence: History) -> Any:
+    kept = 1.0 if mixture.remembered is None else mixture.remembered
+    return evidence.spans is not None and abs(terms.span_weight(evidence) - kept * mixture.spanned) > 1e-3
 
 
 def searching_anew(mixture: Mixture, surprise: Array) -> Mixture:
@@ -166,20 +174,25 @@ def refit(
     # One copy of the model serves for the centres now, for those that fresh searches found then, and for the chain.
     points = jax.tree.map(lambda many, one: jnp.concatenate([many, many, one[None]]), centres, chain)
     wanted = jnp.concatenate([(jnp.arange(room) < size) & (size > 1), fresh, np.ones(1, dtype=bool)])
-    now, then, at_chain = jnp.split(
-        _potentials(
-            target, points, wanted, lambda index: choose(index // room == 1, mixture.evidence, evidence)
-        ),
-        [room, 2 * room],
-    )
+    weight = terms.span_weight(evidence)
+
+    def evidence_for(index: Array) -> History:
+        rows = choose(old := index // room == 1, mixture.evidence, evidence.without_spans())
+        return terms.with_spans(
+            rows, evidence.spans, jnp.where(old, mixture.spanned / jnp.maximum(weight, 1e-300), 1)
+        )
+
+    now, then, at_chain = jnp.split(_potentials(target, points, wanted, evidence_for), [room, 2 * room])
     missed = jnp.any(fresh & jax.vmap(_was_missing, (None, 0, 0))(mixture, found, then))
+    missed &= jnp.logical_not(_has_new_spans(mixture, evidence))
     missed |= jnp.any(~_within_reach(picked(found, 0), found.centre)) & (
         found.energy[-1] < found.energy[0] + 2
     )
     mixture = mixture._replace(
         modes=found,
         size=size,
-        evidence=evidence,
+        evidence=evidence.without_spans(),
+        spanned=jnp.asarray(weight, float),
         centre_potentials=now,
         searched_at=jnp.where(wide, total, mixture.searched_at),
         remembered=jax.tree.map(jnp.ones_like, mixture.remembered),

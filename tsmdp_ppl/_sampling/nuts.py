@@ -87,7 +87,7 @@ class Nuts(PointSampler):
         chain, info, attempts, stuck = lax.while_loop(unfinished, attempt, first)
         info = _counted(info, repairs=attempts - 1, stuck_draws=stuck & (self.repairs > 0))
         has_mass = (chain.mixture.size > 0) & jnp.isfinite(info.report.potential)
-        return chain, chain.point, info._replace(fault=self._fault(chain.point, has_mass))
+        return chain, chain.point, info._replace(fault=self._fault(chain.point, has_mass, evidence))
 
     def _run(
         self,

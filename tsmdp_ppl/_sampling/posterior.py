@@ -23,17 +23,25 @@ class Draws(NamedTuple):
     def taken(self, index: Any) -> dict[str, np.ndarray]:
         return row(self.values, index)
 
+    def spread(self, size: int) -> dict[str, np.ndarray]:
+        """Return so many of the draws, evenly spaced among all."""
+        return self.taken(self.picks.ravel()[np.linspace(0, self.picks.size - 1, size).astype(int)])
+
 
 _log_likelihoods = Compiled(log_likelihoods)
 
 
 def log_prior_given_rows(family: Family, history: History) -> np.ndarray:
     """Return `[M]`: the log weights given any rewards or holding times, and not where the transitions led."""
-    return family.finite.log_prior + np.asarray(_log_likelihoods(member_laws(family)[1:], history))
+    return family.finite.log_prior + np.asarray(
+        _log_likelihoods(member_laws(family)[1:], history.without_spans())
+    )
 
 
 def enumerated(family: Family, history: History, chains: int, draws: int, seed: int) -> Draws:
     log_joint = family.finite.log_prior + np.asarray(_log_likelihoods(member_laws(family), history))
+    if history.spans is not None and np.isnan(log_joint).any():
+        raise TSMDPError(Fault.TOO_MANY_JUMPS.message)
     if not np.isfinite(log_joint).any():
         raise TSMDPError(Fault.NO_POSTERIOR.message)
     weights = softmax(log_joint)

@@ -14,6 +14,7 @@ from tsmdp_ppl._jax.precision import float64, require_float64
 from tsmdp_ppl._jax.trees import is_traced, to_numpy
 from tsmdp_ppl._model.data import checked_history, empty_history
 from tsmdp_ppl._model.family import Family
+from tsmdp_ppl._model.visibility import require_learnable
 from tsmdp_ppl._parametric import ParametricMDP, family_of
 from tsmdp_ppl._sampling import health
 from tsmdp_ppl._sampling.base import BaseSampler, SamplerState
@@ -61,10 +62,12 @@ class Sampler:
         ):
             raise TSMDPError(f"draw needs a key such as jax.random.key(0), not {key!r:.60}")
         if not is_traced((state, history, key)):
-            checked = checked_history(self._family, history.counts, history.rewards, history.times)
+            require_learnable(self._family)
+            checked = checked_history(self._family, history.counts, *history[2:])
             return self._draw_now(state, checked, key)
         given, wanted = (
-            jax.tree.map(np.shape, one._asdict()) for one in (history, empty_history(self._family))
+            jax.tree.map(np.shape, one._asdict())
+            for one in (history.without_spans(), empty_history(self._family))
         )
         if given != wanted:
             raise TSMDPError(f"the history must have the model's shapes: {wanted}")

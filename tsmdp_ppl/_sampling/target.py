@@ -9,6 +9,7 @@ from jax import Array
 from tsmdp_ppl._evidence import terms
 from tsmdp_ppl._evidence.counts import SMALL_KERNEL
 from tsmdp_ppl._evidence.history import History
+from tsmdp_ppl._evidence.spans import strain
 from tsmdp_ppl._evidence.term import Term
 from tsmdp_ppl._jax.keys import uniform
 from tsmdp_ppl._jax.trees import pytree
@@ -31,7 +32,8 @@ class Target:
 
     def given(self, evidence: History) -> "Target":
         """Return the same density, quicker to work out, for this evidence or for any that it includes."""
-        if self.family.layout.next_states.size <= SMALL_KERNEL or restriction_of(self.family) is None:
+        is_small = self.family.layout.next_states.size <= SMALL_KERNEL
+        if is_small or evidence.spans is not None or restriction_of(self.family) is None:
             return self
         return Target(self.family, visited_states(evidence))
 
@@ -90,6 +92,9 @@ class PointSampler(BaseSampler):
             self.family.layout, Target(self.family).member(drawn), used_slots(self.family, False)
         )
 
-    def _fault(self, drawn: Point, has_mass: Array) -> Array:
-        invalid = ~is_valid(self.family.layout, Target(self.family).member(drawn))
-        return jnp.where(has_mass, invalid * Fault.BAD_DRAW.value, Fault.NO_POSTERIOR.value)
+    def _fault(self, drawn: Point, has_mass: Array, evidence: History) -> Array:
+        member = Target(self.family).member(drawn)
+        # The density is cut off where the strain is 1, so a posterior that comes near that has lost its tail.
+        fault = (strain(member.rates, evidence.spans) > 0.5) * Fault.TOO_MANY_JUMPS.value
+        fault = jnp.where(is_valid(self.family.layout, member), fault, Fault.BAD_DRAW.value)
+        return jnp.where(has_mass, fault, Fault.NO_POSTERIOR.value)

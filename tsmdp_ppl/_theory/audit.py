@@ -92,9 +92,7 @@ def _bounded_ratios(geometry: Geometry) -> Finding:
         return Finding(True, f"No log-likelihood ratio exceeds {ratios.max():.4g}.")
     cell, parameter = first(np.isinf(ratios))
     state, action, slot = np.argwhere(occurs)[cell]
-    transition = geometry.family.layout.transition_label(
-        state, action, geometry.family.layout.next_states[state, action, slot]
-    )
+    transition = geometry.family.layout.slot_label(state, action, slot)
     return Finding(
         False, f"{geometry.parameter_label(parameter)} rules out {transition}, which the truth makes."
     )

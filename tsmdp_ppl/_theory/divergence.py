@@ -4,6 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._layout.layout import Layout
+from tsmdp_ppl._layout.outcomes import matching, translated
 from tsmdp_ppl._model.mdp import MDP, layout_of, require_papers_setting
 from tsmdp_ppl._theory.stationary import stationary_laws
 from tsmdp_ppl._util.errors import TSMDPError
@@ -32,11 +34,26 @@ def marginal_kl(truth: MDP, other: MDP, policy: ArrayLike) -> float:
     )
     states = np.arange(truth.num_states)
     ours, theirs = (layout_of(mdp).merged(mdp.probs)[states, actions] for mdp in (truth, other))
-    rows = np.broadcast_arrays(states[:, None], actions[:, None], truth.next_states[states, actions])
-    slots = layout_of(other).slots(*rows)
+    slots = _same_slots(layout_of(truth), layout_of(other), actions)
     theirs = np.where((slots >= 0) & (ours > 0), np.take_along_axis(theirs, slots, axis=1), 0.0)
     by_state = row_divergences(ours, theirs, elsewhere=1 - theirs.sum(axis=1))
     return float(weighted(stationary_laws(truth, actions[None]).log_share[0], by_state))
+
+
+def _same_slots(ours: Layout, theirs: Layout, actions: np.ndarray) -> np.ndarray:
+    """Return `[S, K]`: for each of our slots under a policy, the first of theirs with that outcome, or -1."""
+    if {variable.name for variable in ours.observed} != {variable.name for variable in theirs.observed}:
+        raise TSMDPError("the MDPs differ in what they observe; give both the same observed=")
+    states, taken, slots = np.broadcast_arrays(
+        np.arange(len(actions))[:, None], actions[:, None], np.arange(ours.shape[2])
+    )
+    successors, seen = ours.outcome(states.ravel(), taken.ravel(), slots.ravel())
+    if not ours.observed:
+        return theirs.slots(states, taken, successors.reshape(states.shape))
+    found = matching(
+        theirs, states.ravel(), taken.ravel(), successors, translated(seen, ours.observed, theirs)
+    )
+    return np.where(found.any(axis=1), found.argmax(axis=1), -1).reshape(states.shape)
 
 
 def row_divergences(p: np.ndarray, q: np.ndarray, elsewhere: np.ndarray | float = 0.0) -> np.ndarray:

@@ -25,6 +25,7 @@ class Fault(enum.IntEnum):
     NO_POSTERIOR = 1
     BAD_DRAW = 2
     BAD_POLICY = 3
+    TOO_MANY_JUMPS = 4
 
     @property
     def message(self) -> str:
@@ -39,6 +40,10 @@ _FAULT_MESSAGES = {
     Fault.BAD_POLICY: (
         "the learner's policy takes an action that does not exist or is not allowed, or has chances that are "
         "negative or do not add up to 1"
+    ),
+    Fault.TOO_MANY_JUMPS: (
+        "the rates are so high that too many jumps would have to be followed between two snapshots; keep the prior "
+        "away from such rates, check the unit of time, or use a model with fewer states"
     ),
     Fault.BAD_DRAW: (
         "the model is not a valid MDP at the drawn parameters; restrict the prior to values at which it is"

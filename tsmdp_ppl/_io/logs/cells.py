@@ -5,17 +5,15 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from decimal import Decimal
 
+from tsmdp_ppl._io.logs.amounts import number_readings
 from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._layout.variables import Variable
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 from tsmdp_ppl._util.text import unescaped
 
-_MAX_COUNT = 2**53
-_PLAIN = re.compile(r"[+-]?[0-9]+([.,][0-9]*)?(e[+-]?[0-9]{1,2})?")
-_REAL = re.compile(r"[+-]?([0-9]+[.,]?|[.,][0-9])[0-9]*(e[+-]?[0-9]+)?")
-_GROUPED = re.compile(r"\+?([1-9][0-9]{0,2}([., '\u2019])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]0*)?")
+_MAX_COUNT = 2**53 - 1
+_TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 
 
 def folded(text: str) -> str:
@@ -24,31 +22,21 @@ def folded(text: str) -> str:
     return " ".join(visible.casefold().split())
 
 
+def _number(text: str, low: float, high: float) -> float | None:
+    """Return the number that a cell spells, or None. Of two readings, one that is out of range is not meant."""
+    found = sorted({one for one in number_readings(folded(text)) if not math.isnan(one)})
+    if len(inside := [one for one in found if low <= one <= high]) > 1:
+        raise TSMDPError(
+            f"it could be {max(inside, key=abs):.16g} or a decimal; write it without a separator"
+        )
+    return next(iter(inside + found), None)
+
+
 def whole_number(text: str, high: int) -> int | None:
     """The number in 0..high that `text` spells, or None if it is no number. Anything doubtful is an error."""
-    text = folded(text)
-    plain, grouped = _PLAIN.fullmatch(text), _GROUPED.fullmatch(text)
-    if not (plain or grouped):
-        return None
-    thousands = Decimal(re.sub("[^0-9]", "", grouped[1])) if grouped else None
-    if plain and thousands is not None and thousands <= high:
-        raise TSMDPError(f"it could be {thousands} or a decimal; write it without a separator")
-    number = Decimal(text.replace(",", ".")) if plain or thousands is None else thousands
-    if not 0 <= number <= high or number % 1:
+    if (number := _number(text, 0, high)) is not None and (not 0 <= number <= high or number % 1):
         raise TSMDPError(f"it must be a whole number from 0 to {high}")
-    return int(number)
-
-
-def real_number(text: str) -> float:
-    """With a decimal point or a decimal comma. Anything doubtful is an error."""
-    text = folded(text).replace("\u2212", "-")
-    if "," in text and _GROUPED.fullmatch(text):
-        raise TSMDPError(
-            "the comma could mark thousands or decimals; write it with a decimal point and no separator"
-        )
-    if not _REAL.fullmatch(text) or not math.isfinite(number := float(text.replace(",", "."))):
-        raise TSMDPError("it must be a plain number")
-    return number
+    return None if number is None else int(number)
 
 
 def count(text: str) -> int:
@@ -74,21 +62,18 @@ def parsers(layout: Layout, labels: str | None) -> dict[str, Callable[[str], int
         aliases = list(map(members[0].text, range(size))) if len(members) == 1 else []
         found[role] = Vocabulary(kind, size, names, labels, aliases).index
         for variable in members:
-            found[f"{role}:{'next_' * (role != kind)}{variable.name}"] = _level_reader(variable)
-    return found
+            found[f"{role}:{'next_' * (role != kind)}{variable.name}"] = level_reader(variable)
+    return found | {f"observed:{variable.name}": level_reader(variable) for variable in layout.observed}
 
 
-def _level_reader(variable: Variable) -> Callable[[str], int]:
+def level_reader(variable: Variable) -> Callable[[str], int]:
     """From a cell in a variable's own column to the place of its value."""
     if variable.is_text:
         return Vocabulary(variable.name, len(variable.levels), tuple(variable.levels), "names").index
 
     def place(text: str) -> int:
-        truth = {"true": 1, "false": 0}.get(folded(text))
-        counted = whole_number(text, len(variable.levels) - 1) if isinstance(variable.levels, range) else None
-        number = next((one for one in (truth, counted) if one is not None), None)
-        found = int(variable.places(real_number(text) if number is None else number))
-        if found < 0:
+        number = _TRUTHS.get(folded(text), _number(text, variable.numbers.min(), variable.numbers.max()))
+        if number is None or (found := int(variable.places(number))) < 0:
             raise TSMDPError(f"its values are {variable}")
         return found
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tsmdp_ppl._io.logs.amounts import amounts
-from tsmdp_ppl._io.logs.table import BadCell
+from tsmdp_ppl._io.logs.table import BadCells
 from tsmdp_ppl._util.errors import TSMDPError
 
 TIME_OF_DAY = re.compile(
@@ -21,20 +21,13 @@ _NOT_OF_THE_DATE = re.compile(
     r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th|t)\b|[-/.,]|\b(of|at)\b"
 )
 # Spellings of a date, once its separators are spaces.
-_PLAIN = [
-    "%Y %m %d",
-    "%d %b %Y",
-    "%b %d %Y",
-    "%Y %b %d",
-    "%d %b %y",
-    "%b %Y",
-    "%b %y",
-    "%m %Y",
-    "%Y %m",
-    "%G w%V %u",
-]
+_PLAIN = ["%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %Y", "%m %Y", "%Y %m", "%G w%V %u"]
 _DAY_FIRST, _MONTH_FIRST = ["%d %m %Y", "%d %m %y"], ["%m %d %Y", "%m %d %y"]
 _DAYS = {"W|w|weeks?": 7, "M|MS|ME|mo|months?": 365.25 / 12, "Q|quarters?": 365.25 / 4, "Y|y|years?": 365.25}
+_NUMBER = re.compile(r"[+-]?[\d '\u2019]*(\d[.,]?|[.,]\d)[\d.,]*(e[+-]?\d+)?", re.IGNORECASE)
+_ZONED = re.compile(r":\d\d(?:[.,]\d+)?\s*(?:[ap]\.?m\.?)?\s*(?:z|utc|gmt|[+-]\d)", re.IGNORECASE)
+_SHIFT = re.compile(r"(?<![\dT:])\d\d?:\d\d ?- ?\d\d:\d\d")
+_COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by the number of digits
 _NO_TIME = "that is no time; write a number, a date such as 2024-03-31, or a time of day"
 
 
@@ -87,18 +80,16 @@ def readings(
     with contextlib.suppress(ValueError, OverflowError):
         # Not as floats, which cannot tell nanoseconds since 1970 apart.
         whole = texts.astype(np.int64)
-        if not plain and whole.min() > 1900_00_00 and whole.max() < 2100_00_00:
-            with contextlib.suppress(ValueError):
-                return [_clock(pd.to_datetime(texts, format="%Y%m%d"))]
+        if not plain and 19 <= whole.min() // 10 ** (len(texts[0]) - 2) <= 20:
+            with contextlib.suppress(ValueError, KeyError):
+                return [_clock(pd.to_datetime(texts, format=_COMPACT[len(texts[0])]))]
         return [Clock(whole, None)]
-    if (
-        re.fullmatch(r"[+-]?[\d '\u2019]*(\d[.,]?|[.,]\d)[\d.,]*(e[+-]?\d+)?", texts[0], re.I)
-        and texts[0].count(".") < 2
-    ):
+    if _NUMBER.fullmatch(texts[0]) and texts[0].count(".") < 2:
         # If every time has a point, their order does not depend on what it means.
-        return [
-            Clock(amounts(texts, decimal_point=decimal_point or all("." in text for text in texts)), None)
-        ]
+        decimal_point = decimal_point or all("." in text for text in texts)
+        return [Clock(amounts(texts, decimal_point=decimal_point), None)]
+    if shifts := list(filter(_SHIFT.search, texts[zoned(texts)])):
+        raise BadCells(shifts, "it could be a span of hours; give one time, with seconds before an offset")
     with contextlib.suppress(ValueError):
         if re.match(r"-?\d+ days?\b", texts[0]):
             return [_clock(pd.to_timedelta(texts))]
@@ -108,6 +99,22 @@ def readings(
     return _spelt(texts, dayfirst)
 
 
+def zoned(texts: np.ndarray) -> np.ndarray:
+    """Tell which of these times name their offset from UTC."""
+    if not re.search("[-+zZcCtT]", "".join([text[-6:] for text in texts])):  # a quick look at their ends
+        return np.zeros(len(texts), dtype=bool)
+    return np.fromiter(map(_ZONED.search, texts), bool, len(texts))
+
+
+def lengths_of_time(texts: np.ndarray) -> Clock:
+    """Read durations such as 1:30:00, or 1 day, 2:00:00."""
+    if short := [text for text in texts if text.count(":") == 1]:
+        raise BadCells(short, "it could be hours and minutes, or minutes and seconds; write it as 1:30:00")
+    if (found := pd.to_timedelta(texts, errors="coerce")).isna().any():
+        raise BadCells(texts[found.isna()], "that is no duration; write a number, or hours as in 1:30:00")
+    return _clock(found)
+
+
 def _clock(moments: Any) -> Clock:
     return Clock(moments.asi8, pd.Timedelta(1, "s") / pd.Timedelta(1, moments.unit))
 
@@ -115,21 +122,15 @@ def _clock(moments: Any) -> Clock:
 def _spelt(texts: np.ndarray, dayfirst: bool | None) -> list[Clock]:
     """A long log has few distinct dates and times of day, so the two are parsed apart."""
     cuts = [found.start() if (found := re.search(r"\d+:\d\d", text)) else len(text) for text in texts]
-    day, days = pd.factorize(
-        np.array([text[:cut] for text, cut in zip(texts, cuts, strict=True)], dtype=object)
-    )
-    hour, hours = pd.factorize(
-        np.array([text[cut:] for text, cut in zip(texts, cuts, strict=True)], dtype=object)
-    )
+    halves = np.array([(text[:cut], text[cut:]) for text, cut in zip(texts, cuts, strict=True)], dtype=object)
+    (day, days), (hour, hours) = map(pd.factorize, halves.T)
     seconds = np.array([_seconds(text) for text in hours])[hour]
     if np.isnan(seconds).any():
-        raise BadCell(texts[np.isnan(seconds).argmax()], _NO_TIME)
+        raise BadCells(texts[np.isnan(seconds)], _NO_TIME)
     if list(days) == [""]:
         return [Clock(seconds, 1)]
-    return [
-        Clock(dates[day] + seconds, 1)
-        for dates in _dates(days, texts[np.unique(day, return_index=True)[1]], dayfirst)
-    ]
+    ways = _dates(days, texts[np.unique(day, return_index=True)[1]], dayfirst, seconds.any())
+    return [Clock(dates[day] + seconds, 1) for dates in ways]
 
 
 def _seconds(text: str) -> float:
@@ -141,7 +142,7 @@ def _seconds(text: str) -> float:
     return (hours * 60 + int(minute) - ahead) * 60 + float(second.replace(",", ".") or 0)
 
 
-def _dates(days: np.ndarray, texts: np.ndarray, dayfirst: bool | None) -> list[np.ndarray]:
+def _dates(days: np.ndarray, texts: np.ndarray, dayfirst: bool | None, has_hours: Any) -> list[np.ndarray]:
     """In seconds, for each way to read them. `texts` has a whole cell for each of the `days`."""
     spaced = pd.Series(list(map(_spaced, days)), dtype=object)
 
@@ -150,21 +151,23 @@ def _dates(days: np.ndarray, texts: np.ndarray, dayfirst: bool | None) -> list[n
         return np.fmax.reduce([(dates - pd.Timestamp(0).as_unit("s")).dt.total_seconds() for dates in tried])
 
     plain = under(_PLAIN)
+    if len(months := (short := under(["%b %y"]))[~np.isnan(short)] / (86400 * 365.25 / 12)):
+        # Months come close together, within some years. Days that are taken for years do not.
+        if has_hours or np.ptp(months) > min(3.1 * len(months), 12 * 20):
+            raise BadCells(texts[~np.isnan(short)], "its number could be a day or a year; write a whole year")
+        plain = np.fmax(plain, short)
     orders = {None: [_DAY_FIRST, _MONTH_FIRST], True: [_DAY_FIRST], False: [_MONTH_FIRST]}[dayfirst]
     ways = [np.fmax(plain, under(order)) for order in orders]
     if not (whole := [way for way in ways if not np.isnan(way).any()]):
-        at = max(np.isnan(way).argmax() for way in ways)
-        swapped = not np.isnan(under(_DAY_FIRST + _MONTH_FIRST)[at])
+        bad = max(map(np.isnan, ways), key=np.argmax)
+        swapped = not np.isnan(under(_DAY_FIRST + _MONTH_FIRST)[bad.argmax()])
         cause = "that of the rows above it" if dayfirst is None else f"what {dayfirst=} says"
-        raise BadCell(texts[at], f"the order of its day and month is not {cause}" if swapped else _NO_TIME)
+        raise BadCells(texts[bad], f"the order of its day and month is not {cause}" if swapped else _NO_TIME)
     if dayfirst is None and np.ptp(under(["%y %m %d"])) < min(map(np.ptp, whole)):
-        raise BadCell(texts[0], "its first number could be the year; write years with four digits")
-    typed = np.isnan(plain)
-    if typed.any() and not typed.all() and _half_converted(plain[~typed], whole[0][typed]):
-        raise BadCell(
-            texts[typed.argmax()],
-            "every date after the 12th is spelt so, and no other. A spreadsheet has probably swapped the day and the "
-            "month of the others; export the log again, with the dates as text",
+        raise BadCells(texts[:1], "its first number could be the year; write years with four digits")
+    if (typed := np.isnan(plain)).any() and pd.to_datetime(plain[~typed], unit="s").day.max() <= 12:
+        raise BadCells(
+            texts[~typed], "a spreadsheet may have swapped its day and month; spell all dates alike"
         )
     return whole[:1] if np.array_equal(whole[0], whole[-1]) else whole
 
@@ -176,8 +179,3 @@ def _spaced(day: str) -> str:
     return " ".join(word[:3] if word.isalpha() else word for word in words) + " 1" * bool(
         re.fullmatch(r"\d{4}-w\d+", day.lower())
     )
-
-
-def _half_converted(plain: np.ndarray, typed: np.ndarray) -> bool:
-    early, late = (pd.to_datetime(seconds, unit="s").day for seconds in (plain, typed))
-    return min(len(early), len(late)) > 2 and early.max() <= 12 < late.min()

@@ -38,14 +38,16 @@ def delimited_table(text: str, header: Header) -> Table:
                     f"line {places[row]}: a quotation mark opens a cell that takes in the rows below it"
                 )
     last = body[body.rfind("\n") + 1 :]
-    cut_short = bool(last.strip()) and not spanned and len(_split(last, delimiter)) < width
+    if last.strip() and not spanned and len(_split(last, delimiter)) < width:
+        raise TSMDPError(
+            f"line {places[-1]} has too few cells and no line end, so the file may have been cut short; export it "
+            "again or, if it is whole, end that line"
+        )
     # A title may span lines too.
     width = len(
         _split("".join(top[above : above + 1 + sum(title.count("\n") for title in cells.iloc[0])]), delimiter)
     )
-    return below_header(
-        cells, "line", places, width=width, decimal_point=delimiter == ",", cut_short=cut_short
-    )
+    return below_header(cells, "line", places, width=width, decimal_point=delimiter == ",")
 
 
 def _split(line: str, delimiter: str) -> list[str]:

@@ -1,30 +1,38 @@
 """`Log` and `read_log`."""
 
+import functools
 import os
+import zoneinfo
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._io.logs import tally
 from tsmdp_ppl._io.logs.account import Account, make_account
 from tsmdp_ppl._io.logs.clock import as_period
 from tsmdp_ppl._io.logs.header import Header
 from tsmdp_ppl._io.logs.order import put_in_order
-from tsmdp_ppl._io.logs.reading import Reading
+from tsmdp_ppl._io.logs.reading import Options, Reading
 from tsmdp_ppl._io.logs.sources import file_table, frame_table
 from tsmdp_ppl._io.logs.steps import steps_of
-from tsmdp_ppl._io.logs.unused import doubts
+from tsmdp_ppl._layout.indices import Index
+from tsmdp_ppl._layout.labels import Labels
 from tsmdp_ppl._layout.layout import Layout
+from tsmdp_ppl._model.data import shown_counts
+from tsmdp_ppl._model.family import Family
+from tsmdp_ppl._model.practice import likeliest_visits, shares
 from tsmdp_ppl._parametric import ParametricMDP, family_of
-from tsmdp_ppl._util.errors import TSMDPError, unknown, warn
+from tsmdp_ppl._util.errors import TSMDPError, unknown
 
 
 class Details(NamedTuple):
     account: Account  # what became of a log's rows and columns
     units: pd.DataFrame  # from `tally.units`
-    layout: Layout  # for which it was read
+    family: Family  # for which it was read
+    history: History  # its spans have no routes
 
 
 class Log:
@@ -36,23 +44,26 @@ class Log:
 
     Args:
         columns: the log's title for `"state"`, `"action"`, `"next_state"`, `"count"`, `"id"`, `"time"`, `"reward"`,
-            `"cost"`, `"duration"` or a variable, where it is not that word. None says that the log has no such column.
+            `"cost"`, `"duration"`, `"exact"`, a variable or an observed value, where it is not that word. None says
+            that the log has no such column.
         period: the length of one step, such as `"7D"`, or a number if the times are numbers. In continuous time it is
             the unit of the model's rates.
-        gaps: what a step of another length, or a missing cell, brings: an `"error"`, or with `"skip"` the end of the
-            trajectory.
+        idle: the action that is taken whenever the log shows none: in an empty cell, and between rows.
+        gaps: `"hold"` says that a row's action lasts until the next row. `"skip"` ends the trajectory at a longer
+            step or an empty cell. By default those are errors, unless `idle` is given or there is only one action.
+        snapshots: in continuous time, whether each row only says what the state was then.
+        exact: with snapshots, the states that have a row at the very time at which they are entered.
+        timezone: the zone of times that name none, such as `"Europe/Paris"`.
+        bad_rows: `"skip"` sets aside the cells that cannot be read, and the steps that the model rules out.
         dayfirst: whether 01/02/2024 is in February, if no date in the log shows it.
         sheet: the spreadsheet's, if several hold a log.
         labels: `"names"` or `"indices"`, for a model whose names are themselves numbers.
         encoding: the text's, if it is not detected rightly.
 
     Attributes:
-        counts: J, `[S, A, K]`.
+        counts: J, `[S, A, K]`. Longer steps, snapshots and partly seen steps are not among these.
         rewards: R, `[S, A, 3]`, if the log has rewards or costs. A cost is a negative reward.
         times: T, `[S, A]`, for a model in continuous time.
-        policy: `[S, A]`, the share of each action among a state's transitions. Where there are none, the allowed
-            actions have equal shares.
-        current: the index of each unit's last known state, as a Series by id.
     """
 
     def __init__(
@@ -63,50 +74,94 @@ class Log:
         columns: Mapping[str, str | None] | None = None,
         period: Any = None,
         gaps: str = "error",
+        idle: Any = None,
+        snapshots: bool = False,
+        exact: Any = None,
+        timezone: str | None = None,
+        bad_rows: str = "error",
         dayfirst: bool | None = None,
         sheet: str | None = None,
         labels: str | None = None,
         encoding: str | None = None,
     ) -> None:
         family = family_of(mdp, "a log")
-        layout = family.layout
-        header = Header(columns or {}, layout, labels)
-        if gaps not in ("error", "skip"):
-            raise unknown("value of gaps", gaps, ("error", "skip"))
-        if dayfirst not in (None, True, False):
-            raise TSMDPError(f"dayfirst must be True, False or None, not {dayfirst!r}")
+        layout, header = family.layout, Header(columns or {}, family, labels, snapshots)
+        choices = {
+            "gaps": ("error", "hold", "skip"),
+            "bad_rows": ("error", "skip"),
+            "dayfirst": (None, True, False),
+        }
+        for (name, known), value in zip(choices.items(), (gaps, bad_rows, dayfirst), strict=True):
+            if value not in known:
+                raise unknown(f"value of {name}", value, map(str, known))
+        if snapshots not in (False, layout.timed) or (exact is not None and not snapshots):
+            raise TSMDPError("exact= needs snapshots=True, which needs a model in continuous time")
         if not isinstance(source, str | os.PathLike | pd.DataFrame):
-            raise TSMDPError(
-                f"the log must be a file's path or a pandas DataFrame, not a {type(source).__name__}"
-            )
-        period, in_memory = None if period is None else as_period(period), isinstance(source, pd.DataFrame)
-        name = "the DataFrame" if in_memory else os.fspath(source)
+            raise TSMDPError(f"the log must be a file's path or a DataFrame, not a {type(source).__name__}")
+        idle = -(mdp.num_actions > 1) if idle is None else _indices("idle", [idle], layout.actions, header)[0]
+        exact = exact if isinstance(exact, list | tuple | set) else [exact] * (exact is not None)
+        exact = np.isin(range(mdp.num_states), _indices("exact", exact, layout.states, header))
+        period, zone = None if period is None else as_period(period), timezone and _zone(timezone)
+        options = Options(period, gaps, idle, bool(snapshots), exact, zone, dayfirst, bad_rows == "skip")
+        in_memory = isinstance(source, pd.DataFrame)
         try:
             table = frame_table(source) if in_memory else file_table(source, header, encoding, sheet)
-            reading = Reading(family, header, table, period, gaps == "skip", dayfirst)
-            order = put_in_order(reading)
-            steps = steps_of(reading, order)
-            self.counts, self.times = tally.counts(reading, order, steps), tally.times(reading, steps)
-            self.rewards = tally.rewards(reading, order, steps)
+            order = put_in_order(reading := Reading(family, header, table, options))
+            counts, spans, steps = tally.counts(reading, order, steps_of(reading, order))
+            self.rewards, self.times = tally.rewards(reading, order, steps), tally.times(reading, steps)
+            units = tally.units(reading, order, steps)
         except TSMDPError as error:
-            raise TSMDPError(f"{name}: {error}") from None
-        units = tally.units(reading, order, steps)
-        reading.concerns += doubts(reading, order, steps)
-        self._details = Details(make_account(reading, order, steps, self.times), units, layout)
-        self.policy = shares(self.counts.sum(axis=-1), layout.allowed)
-        self.current = layout.states.marked(units.loc[units["state"] >= 0, "state"])
-        for concern in reading.concerns:
-            warn(f"{name}: {concern}")
+            raise TSMDPError(f"{'the DataFrame' if in_memory else os.fspath(source)}: {error}") from None
+        seen = History._make([counts, counts.sum(axis=-1), self.rewards, self.times, spans])
+        self.counts = shown_counts(counts, spans)
+        self._details = Details(make_account(reading, order, seen), units, family, seen)
+
+    @functools.cached_property
+    def policy(self) -> np.ndarray:
+        """`[S, A]`: the share of each action among a state's steps, or equal shares where there are none.
+
+        The steps between rows are put in the states in which the model expects them to have been.
+        """
+        _, _, family, seen = self._details
+        return shares(likeliest_visits(family, seen), family.layout.allowed)
+
+    @property
+    def current(self) -> pd.Series:
+        """The index of each unit's last known state, as a Series by id."""
+        units = placed_units(self)
+        return self._details.family.layout.states.marked(units.loc[units["state"] >= 0, "state"])
 
     def __repr__(self) -> str:
         account = self._details.account
         return "\n".join([f"Log of {account.summary}", *account.lines()])
 
 
-def shares(visits: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
-    """[S, A]: each action's share of a state's visits or, if it has none, of its row of `otherwise`."""
-    taken = np.where(visits.any(axis=1, keepdims=True), visits, otherwise)
-    return taken / taken.sum(axis=1, keepdims=True)
+def _indices(option: str, items: Any, labels: Labels, header: Header) -> list[int]:
+    """Return the states or actions that an option names. Text that is no name is read as a cell would be."""
+    parts = header.parts[labels.kind]
+    parse, names = header.parsers[parts[0] if len(parts) == 1 else labels.kind], labels.names or ()
+    try:
+        items = [
+            Index(parse(item)) if isinstance(item, str) and item not in names else item for item in items
+        ]
+    except TSMDPError as error:
+        raise TSMDPError(f"{option}: {error}") from None
+    return [index for item in items for index in labels.indices(option, item).ravel().tolist()]
+
+
+def _zone(name: Any) -> zoneinfo.ZoneInfo:
+    try:
+        return zoneinfo.ZoneInfo(str(name))
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise unknown("timezone", name, sorted(zoneinfo.available_timezones())) from None
+
+
+def placed_units(log: Log) -> pd.DataFrame:
+    """Return the table of units, unless their rows could not be told apart or put in order."""
+    account, units, *_ = details(log)
+    if reason := account.notes.get("id") or account.notes.get("time"):
+        raise TSMDPError(f"a unit's last state is in doubt: {reason}")
+    return units
 
 
 def details(log: Log) -> Details:
@@ -115,32 +170,22 @@ def details(log: Log) -> Details:
 
 def require_read_for(log: Log, layout: Layout) -> None:
     """Counts are kept by index and slot, which mean something else in a model that is laid out otherwise."""
-    own, seen = details(log).layout, log.counts > 0
+    own, seen = details(log).family.layout, np.nonzero(details(log).history.counts)
     names = (own.state_names, layout.state_names), (own.action_names, layout.action_names)
-    if (
-        own.shape != layout.shape
-        or any(one and other and one != other for one, other in names)
-        or (own.next_states[seen] != layout.next_states[seen]).any()
-        or (own.terminal != layout.terminal).any()
-    ):
+    same = (
+        own.shape == layout.shape
+        and own.observed == layout.observed
+        and (own.terminal == layout.terminal).all()
+    )
+    same = same and all(map(np.array_equal, own.outcome(*seen), layout.outcome(*seen)))
+    if not same or any(one and other and one != other for one, other in names):
         raise TSMDPError(
-            "the log was read for a model with other states, actions, successors or terminal states; read it again "
-            "with this model"
+            "the log was read for a model that is laid out otherwise; read it again with this model"
         )
 
 
-def read_log(
-    path: str | os.PathLike[str] | pd.DataFrame,
-    mdp: ParametricMDP,
-    *,
-    columns: Mapping[str, str | None] | None = None,
-    period: Any = None,
-    gaps: str = "error",
-    dayfirst: bool | None = None,
-    sheet: str | None = None,
-    labels: str | None = None,
-    encoding: str | None = None,
-) -> np.ndarray:
-    """The counts J of a `Log`."""
-    times = {"period": period, "gaps": gaps, "dayfirst": dayfirst}
-    return Log(path, mdp, columns=columns, sheet=sheet, labels=labels, encoding=encoding, **times).counts
+def read_log(path: str | os.PathLike[str] | pd.DataFrame, mdp: ParametricMDP, **options: Any) -> np.ndarray:
+    """The counts J of a `Log` with these options. It is an error if they are not all of its transitions."""
+    if details(log := Log(path, mdp, **options)).history.spans is not None:
+        raise TSMDPError(f"counts cannot hold all of the {details(log).account.summary}; use tp.Log")
+    return log.counts

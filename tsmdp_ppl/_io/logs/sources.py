@@ -71,21 +71,33 @@ def _text(content: bytes, encoding: str | None) -> str:
 
 
 def _sheet_table(content: bytes, header: Header, sheet: str | None) -> Table:
-    options = {"engine": "calamine", "sheet_name": None, "header": None, "dtype": object, "na_filter": False}
-    sheets = _by_extra("a spreadsheet", "python-calamine", pd.read_excel, content, **options)
+    sheets = _by_extra("a spreadsheet", "python-calamine", _sheets, content, wanted=sheet)
     if sheet is not None and sheet not in sheets:
         raise unknown("sheet", sheet, sheets)
-    tables = {}
+    tables, tops = {}, {}
     for name, cells in sheets.items():
         if len(cells) and sheet in (None, name):
-            above = header.find([list(map(str, row)) for row in cells.iloc[:HEADER_WITHIN].to_numpy()])
+            tops[name] = [list(map(str, row)) for row in cells.iloc[:HEADER_WITHIN].to_numpy()]
+            above = header.find(tops[name])
             tables[name] = below_header(cells.iloc[above:], "row", range(above + 1, len(cells) + 1))
     if not tables:
         raise TSMDPError("the sheet is empty")
     logs = [name for name, table in tables.items() if header.is_complete(table.titles)]
+    best = tables[logs[0]] if logs else max(tables.values(), key=lambda table: header.merit([table.titles]))
+    logs = [name for name in tables if name in logs or (logs and header.holds_data(best.titles, tops[name]))]
     if len(logs) > 1:
-        raise TSMDPError(f"the sheets {logs} each hold a log; choose one with sheet= (--sheet), or join them")
-    return tables[logs[0]] if logs else max(tables.values(), key=lambda table: header.merit([table.titles]))
+        raise TSMDPError(
+            f"the sheets {logs} each hold rows of a log; choose one with sheet= (--sheet), or join them"
+        )
+    return best
+
+
+def _sheets(content: io.BytesIO, wanted: str | None) -> dict[str, pd.DataFrame]:
+    """A hidden sheet is read only if it is named."""
+    with pd.ExcelFile(content, engine="calamine") as book:
+        shown = [one.name for one in book.book.sheets_metadata if str(one.visible).endswith(".Visible")]
+        names = [name for name in book.sheet_names if name in (*shown, wanted)]
+        return pd.read_excel(book, names, header=None, dtype=object, na_filter=False)
 
 
 def _by_extra(kind: str, package: str, read: Callable[..., Any], content: bytes, **options: Any) -> Any:

@@ -1,193 +1,157 @@
-"""Each row of a log as a step: a state, an action, and the state that it led to, if that is known."""
+"""Each row of a log as a record: a state, an action, and what is known of where it led."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tsmdp_ppl._io.logs import cells
-from tsmdp_ppl._io.logs.amounts import amounts
-from tsmdp_ppl._io.logs.clock import Clock, readings
-from tsmdp_ppl._io.logs.header import option
+from tsmdp_ppl._evidence.records import Records, make_records
+from tsmdp_ppl._io.logs import cells, intervals
 from tsmdp_ppl._io.logs.order import Order
-from tsmdp_ppl._io.logs.reading import SKIP, Reading
-from tsmdp_ppl._io.logs.table import BadCell
+from tsmdp_ppl._io.logs.reading import EMPTY, SET_ASIDE, Reading
+from tsmdp_ppl._layout.variables import Variable
 from tsmdp_ppl._model.support import possible_slots
 from tsmdp_ppl._util.errors import TSMDPError
 
-# A step may be this share of the period longer or shorter, as months and days with a change of clocks are.
-_TOLERANCE = 0.1
-_UNEVEN = 1.15  # the longest step over the shortest; for months it is 1.11
+_IDLE = "If an empty action means that nothing was done, name that action with idle= (--idle)"
+_AT_RISK = (
+    "If the log has a row for each move that could have been made, keep only those that were made, and one row with "
+    "an empty next state for a stay that has not ended"
+)
+_BRIDGE = (
+    'Say what is done between rows: idle="NAME" (--idle) if it is one action, or gaps="hold" (--gaps hold) if a '
+    "row's action lasts until the next"
+)
 
 
 class Steps(NamedTuple):
-    """For each row of an `Order`. An index that is not known is -1."""
+    """For each row of an `Order`."""
 
-    state: np.ndarray
-    action: np.ndarray
-    next_state: np.ndarray
-    count: np.ndarray  # type: ignore[assignment]  # how often it is counted as a transition
-    duration: np.ndarray | None  # in continuous time; NaN where it is not known
-    length: np.ndarray  # the steps from this row to the next one
+    records: Records  # an index that is not known is negative, and a row that is no evidence happened 0 times
+    reached: np.ndarray  # the row at which it ends
+    duration: Any  # of a stay in continuous time, or NaN where it is not known; otherwise None
+    length: np.ndarray  # the steps from this row to the next one that is used
+    faults: dict[str, np.ndarray]  # why rows are no evidence; the first reason counts
 
 
 def steps_of(reading: Reading, order: Order) -> Steps:
+    layout, options = reading.family.layout, reading.options
     state, action = (reading.indices(role)[order.rows] for role in ("state", "action"))
-    duration = _durations(reading)[order.rows] if "duration" in reading.at else None
-    return (_transitions if reading.of_transitions else _trajectories)(
-        reading, order, state, action, duration
+    seen = np.array([_observed(reading, variable)[order.rows] for variable in layout.observed], dtype=int)
+    seen = seen.reshape(-1, len(state)).T.clip(-1)
+    # A unit's last row with no action awaits a decision.
+    taken = order.continued | (seen >= 0).any(axis=1)
+    if reading.of_transitions:
+        next_state = reading.indices("next_state")[order.rows]
+        taken |= (next_state >= 0) & bool(reading.roles("next_state"))
+    action = np.where((action == EMPTY) & taken, options.idle, action)
+    records = make_records(state, action, next_state if reading.of_transitions else -1, seen)
+    duration = intervals.durations(reading, order) if "duration" in reading.at else None
+    steps = (_transitions if reading.of_transitions else _trajectories)(reading, order, records, duration)
+    records, unused = steps.records, np.any(list(steps.faults.values()), axis=0)
+    # What a step showed is evidence, even if it is not known where it led.
+    partly = unused & (records.seen >= 0).any(axis=1) & (state >= 0) & (action >= 0) & ~layout.terminal[state]
+    partly &= (records.times > 0) & (steps.duration is None or steps.duration >= 0)
+    next_state, later = (np.where(partly, -1, column) for column in (records.next_state, records.later))
+    records = records._replace(next_state=next_state, later=later, times=records.times * (~unused | partly))
+    if options.snapshots:
+        exact = options.exact[next_state]
+        if "exact" in reading.at:
+            flags = reading.cells("exact", cells.level_reader(Variable("exact", range(2))))
+            exact |= flags[order.rows[steps.reached]] == 1
+        length, steps = np.nan_to_num(steps.duration), steps._replace(duration=None)
+        records = records._replace(later=action, length=length, exact=exact & (next_state != state))
+    faults = {reason: rows & ~partly for reason, rows in steps.faults.items()}
+    return steps._replace(
+        records=records._replace(length=records.length * (records.later >= 0)), faults=faults
     )
 
 
-def _transitions(reading: Reading, order: Order, state: Any, action: Any, duration: Any) -> Steps:
-    next_state, count = reading.indices("next_state")[order.rows], np.ones(len(state), dtype=int)
+def _observed(reading: Reading, variable: Variable) -> np.ndarray:
+    role = f"observed:{variable.name}"
+    if role in reading.at and not reading.options.snapshots:
+        return reading.cells(role, reading.header.parsers[role])
+    if variable.name == "reward" and "cost" in reading.at:
+        return reading.cells("cost", cells.level_reader(Variable("cost", tuple(-variable.numbers))))
+    reading.at.pop(role, None)
+    return np.full(len(reading.table), -1)
+
+
+def _transitions(reading: Reading, order: Order, records: Records, duration: Any) -> Steps:
+    (state, action, next_state), count = records[:3], records.times
     if "count" in reading.at:
-        count = reading.table.indices(reading.at["count"], "count", cells.count)[order.rows]
-    waiting = ~order.continued & (state >= 0) & (next_state < 0) & ("id" in reading.at)
+        count = reading.cells("count", cells.count)[order.rows]
+    if reading.roles("next_state"):
+        waiting = ~order.continued & (state >= 0) & (next_state == EMPTY) & ("id" in reading.at)
+    else:
+        waiting = ~order.continued & (action == EMPTY)
     faults = {"a unit's last, with no next state yet": waiting}
-    absent = {"state": state < 0, "action": action < 0, "next_state": next_state < 0, "count": count < 0}
+    columns = {"state": state, "action": action, "next_state": next_state, "count": count}
     if duration is not None:
-        absent["duration"] = np.isnan(duration)
-    for role, rows in absent.items():
-        if (rows & ~waiting).any() and not reading.skip:
-            raise reading.missing(order.rows[rows & ~waiting].min(), role)
-        faults[f"without a {role}".replace("a a", "an a").replace("_", " ")] = rows
-    counted = _leave_out(reading, order, faults)
-    return Steps(state, action, next_state, count * counted, duration, np.ones(len(state)))
+        columns["duration"] = np.nan_to_num(duration, nan=EMPTY)
+        again = order.continued[:-1] & (np.diff(state) == 0) & (np.diff(duration) == 0) & ("id" in reading.at)
+        again &= (np.diff(next_state) != 0) & (next_state != state)[:-1] & (next_state >= 0)[1:]
+        reading.table.refuse(order.rows[1:][again], "it ends the same stay as the row before it", _AT_RISK)
+    for role, column in columns.items():
+        faults |= _lacking(reading, order, role, column, ~waiting)
+    records = records._replace(next_state=np.where(waiting, -1, next_state), times=count.clip(0))
+    return Steps(records, np.arange(len(state)), duration, np.ones(len(state)), faults)
 
 
-def _trajectories(reading: Reading, order: Order, state: Any, action: Any, duration: Any) -> Steps:
-    layout, table, rows = reading.family.layout, reading.table, order.rows
-    ended, length = layout.terminal[state] & (state >= 0), np.ones(len(state))
-    linked, next_state = order.continued & ~ended, np.append(state[1:], -1)
-    unknown = (action < 0) | (duration is not None and np.isnan(duration))
-    if order.clock and layout.timed and duration is None:
-        duration = np.where(linked & (next_state >= 0), _lengths(reading, order.clock), np.nan)
-    elif order.clock and not layout.timed:
-        length = _lengths(reading, order.clock) if reading.period else length
-    late, early = linked & (length > 1 + _TOLERANCE), linked & (length < 1 - _TOLERANCE)
-    if not reading.skip:
-        if (state < 0).any():
-            raise reading.missing(rows[state < 0].min(), "state")
-        if (linked & unknown).any():
-            at = int(np.argmax(linked & unknown))
-            raise table.error(
-                rows[at + 1],
-                f"the {'action' if action[at] < 0 else 'duration'} is missing from the row before it in this "
-                f"trajectory, {table.place(rows[at])}; fill it in, or use {SKIP}{reading.unnamed_id(rows, at)}",
-            )
-        if reading.period and (late | early).any():
-            at = int(np.argmax(late | early))
-            raise TSMDPError(
-                f"{_span(reading, order, at)} is {length[at]:.3g} times the period of {reading.period.text}; to leave "
-                f"out such steps, use {SKIP}{reading.unnamed_id(rows, at)}"
-            )
-    faults = {
-        "without a state": state < 0,
+def _trajectories(reading: Reading, order: Order, records: Records, duration: Any) -> Steps:
+    layout, options, (state, action) = reading.family.layout, reading.options, records[:2]
+    places, ended = np.arange(len(state)), layout.terminal[state] & (state >= 0)
+    later = action if options.gaps == "hold" or options.snapshots else np.full(len(state), options.idle)
+    bridges = options.snapshots or (not layout.timed and options.gaps != "skip" and later.max() >= 0)
+    later = np.where(bridges, later, -1)
+    # A row without a state is passed over, if it shows no other action than the one that is taken between rows.
+    before = np.maximum.accumulate(np.where(state >= 0, places, 0))
+    is_outer = ~order.continued | (order.unit[before] != order.unit) | (state[before] < 0)
+    passed = (state < 0) & (bridges and duration is None) & (is_outer | (action == later[before]))
+    kept = np.flatnonzero(~(passed & order.continued))
+    ahead = kept[np.searchsorted(kept, places, side="right").clip(max=len(kept) - 1)]
+    next_state = np.where(order.continued, state[ahead].clip(-1), -1)
+    linked, length = (state >= 0) & (next_state >= 0) & ~ended, np.ones(len(state))
+    if not layout.timed:
+        length = intervals.periods(reading, order, ahead, linked, next_state != state)
+    elif duration is None:
+        duration = np.where(linked, intervals.elapsed(reading, order, ahead), np.nan)
+    faults = _lacking(reading, order, "state", state, ~passed) | {
         "the end of an episode": ended,
         "a unit's last, which only ends a transition": ~order.continued,
         "before a row without a state": next_state < 0,
-        "without an action" + " or a duration" * ("duration" in reading.at): unknown,
-        "before a gap": late,
-        "followed by the next too soon": early,
     }
+    faults |= _lacking(reading, order, "action", action, linked)
     if layout.timed:
-        faults["a stay that ended without a jump, whose time is counted"] = _stays(
-            reading, order, state, action
-        )
-    counted = _leave_out(reading, order, faults)
-    if reading.period and (late | early).sum() > counted.sum() > 0:
-        reading.concerns.append(
-            f"most steps are left out, because they do not last the period of {reading.period.text}; is it right?"
-        )
-    if order.clock and "duration" in reading.at:
-        _note_late_durations(reading, order.clock, duration, counted)
-    if order.clock and not (reading.period or layout.timed) and counted.any():
-        _note_unevenness(reading, order, counted)
-    return Steps(state, action, next_state, 1 * counted, duration, length)
-
-
-def _stays(reading: Reading, order: Order, state: Any, action: Any) -> np.ndarray:
-    """In continuous time, the rows whose next one only marks the end of the watch, or a change of action.
-
-    Any other repeated state is left to be refused: a log of inspections may have missed jumps.
-    """
-    marked = np.append(~order.continued[1:] | (action[1:] != action[:-1]), False)
-    stays = order.continued & marked & (state == np.append(state[1:], -1)) & (state >= 0) & (action >= 0)
-    stays[stays] = possible_slots(reading.family, state[stays], action[stays], state[stays]) < 0
-    return stays
-
-
-def _note_late_durations(reading: Reading, clock: Clock, duration: Any, counted: np.ndarray) -> None:
-    """Some logs give the time since the row before. The two columns need not have the same unit."""
-    places = np.flatnonzero(counted[:-1] & ~np.isnan(duration[1:]))
-    if len(places) < 4:
-        return
-    with np.errstate(invalid="ignore", divide="ignore"):
-        own, later = np.corrcoef([np.diff(clock.ticks)[places], duration[places], duration[places + 1]])[
-            0, 1:
-        ]
-    if later > 0.999 and not own > 0.99:
-        reading.concerns.append(
-            "each duration matches the time since the row before it, but is taken as the time spent in its own "
-            f"row's state; to use the times in its place, give {option('duration', None)}"
-        )
-
-
-def _leave_out(reading: Reading, order: Order, faults: dict[str, np.ndarray]) -> np.ndarray:
-    """The rows that have none of these. Each other row is noted under the first that it has."""
-    kept = np.ones(len(order.rows), dtype=bool)
-    for reason, rows in faults.items():
-        reading.left_out[reason] = reading.table.places[np.sort(order.rows[kept & rows])]
-        kept &= ~rows
-    return kept
-
-
-def _lengths(reading: Reading, clock: Clock) -> np.ndarray:
-    return np.append(np.diff(clock.ticks), 0) / _unit(reading, clock)
-
-
-def _unit(reading: Reading, clock: Clock) -> float:
-    if clock.second and not reading.period:
+        faults |= _lacking(reading, order, "duration", np.nan_to_num(duration, nan=EMPTY), linked)
+        stays = _stays(reading, records, next_state, linked & (not options.snapshots))
+        faults["a stay that ended without a jump, whose time is counted"] = stays
+    gaps, early = linked & (length > 1) & (later < 0) & (action >= 0), linked & (length < 1)
+    reading.reject(order.rows[early], "the next row comes less than half a period later", empty=True)
+    if gaps.any() and (options.gaps != "skip" or 2 * gaps.sum() > linked.sum()):
         raise TSMDPError(
-            "the model is in continuous time, so each time must be a plain number, in the unit of time of its rates; "
-            'or give that unit, as in period="1h" (--period 1h)'
+            f"{intervals.between(reading, order, gaps.argmax(), ahead)} is {length[gaps.argmax()]:,} times the period, "
+            f"and {gaps.sum():,} of the {linked.sum():,} steps are longer than one. {_BRIDGE}"
         )
-    return reading.period.ticks(clock) if reading.period else 1.0
+    faults |= {"before a gap": gaps, "followed by the next too soon": early}
+    records = records._replace(
+        next_state=next_state, later=np.where(length > 1, later, -1), length=length * 1.0
+    )
+    return Steps(records, ahead, duration, np.where(passed, 0, length), faults)
 
 
-def _durations(reading: Reading) -> np.ndarray:
-    def read(texts: np.ndarray) -> np.ndarray:
-        if len(texts) and all(":" in text for text in texts):
-            clock = readings(texts, decimal_point=True, dayfirst=None)[0]
-            found = clock.ticks / _unit(reading, clock)
-        else:
-            found = amounts(texts, decimal_point=True)
-        if (found < 0).any():
-            raise BadCell(texts[np.argmax(found < 0)], "it must be at least 0")
-        return found
-
-    column = reading.table.columns[reading.at["duration"]]
-    return column.spread(reading.table.convert(column, "duration", read), np.nan)
+def _lacking(reading: Reading, order: Order, role: str, column: Any, needed: Any) -> dict[str, np.ndarray]:
+    """Reject the rows that need this cell and have it empty. Return all that lack it, as an entry of `faults`."""
+    rows, remedy = order.rows[(column == EMPTY) & needed], _IDLE if role == "action" else SET_ASIDE
+    # So many are no accident, and the rows that are left would not be a fair sample.
+    is_meant = role == "action" and len(rows) > max(4, np.sum(needed) / 5)
+    reading.reject(rows, f"the {role} is missing", remedy, empty=not is_meant)
+    return {f"without a {role}".replace("a a", "an a").replace("_", " "): column < 0}
 
 
-def is_uneven(lengths: np.ndarray) -> bool:
-    return bool(lengths.max() > _UNEVEN * lengths.min())
-
-
-def _note_unevenness(reading: Reading, order: Order, counted: np.ndarray) -> None:
-    assert order.clock is not None
-    places = np.flatnonzero(counted)
-    if is_uneven(lengths := np.diff(order.clock.ticks)[places]):
-        span = functools.partial(_span, reading, order)
-        reading.concerns.append(
-            f"the times are uneven, yet each pair of rows counts as one step: compare {span(places[lengths.argmin()])} "
-            f"with {span(places[lengths.argmax()])}. Give a step's length with period= (--period), and leave out "
-            f"the others with {SKIP}"
-        )
-
-
-def _span(reading: Reading, order: Order, at: Any) -> str:
-    assert order.times is not None
-    ends = (f"{order.times.text(row)!r} ({reading.table.place(row)})" for row in order.rows[at : at + 2])
-    return "the step from {} to {}".format(*ends)
+def _stays(reading: Reading, records: Records, next_state: np.ndarray, linked: np.ndarray) -> np.ndarray:
+    """Return the rows whose next one repeats the state, unless an event that changes nothing may lie between them."""
+    stays = linked & (records.state == next_state) & (records.action >= 0) & (records.seen < 0).all(axis=1)
+    if not reading.roles("observed"):
+        state = records.state[stays]
+        stays[stays] = possible_slots(reading.family, state, records.action[stays], state) < 0
+    return stays

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from tsmdp_ppl._util.errors import TSMDPError
 from tsmdp_ppl._util.text import unescaped
 
 T = TypeVar("T")
+_LISTED = 200  # faults in an error, and rows for each
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060"
 # What spreadsheets, databases and R write for no value.
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n", "-", "?"}
@@ -23,12 +24,12 @@ def cell_text(value: object) -> str:
     return unescaped(text).strip(_SPACES) if "'" in text else text
 
 
-class BadCell(TSMDPError):
-    """A text that cannot be read. `Table.convert` finds its line."""
+class BadCells(TSMDPError):
+    """Some texts that cannot be read. `Table.convert` finds their lines."""
 
-    def __init__(self, text: str, reason: str) -> None:
+    def __init__(self, texts: Iterable[str], reason: str) -> None:
         super().__init__(reason)
-        self.text = text
+        self.texts = list(texts)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,6 +68,12 @@ class Column:
         """The rows whose text passes."""
         return np.array([bool(test(text)) for text in self.texts], dtype=bool)[self.codes]
 
+    def faults(self, word: str, reasons: Mapping[str, str]) -> dict[str, np.ndarray]:
+        """Return the rows of each of these texts, under a message that says what is wrong with it."""
+        rows = np.flatnonzero(self.where(reasons.__contains__))
+        groups = pd.Series(rows).groupby(self.texts[self.codes[rows]])
+        return {f"the {word} is {text!r:.60}: {reasons[text]}": own.to_numpy() for text, own in groups}
+
     def spread(self, values: np.ndarray, otherwise: Any) -> np.ndarray:
         """For each row, from `values` for each of the `given` texts."""
         full = np.full(len(self.texts), otherwise, dtype=values.dtype)
@@ -84,7 +91,6 @@ class Table:
     above: int = 0  # rows above the header
     width: int = 2**31  # the cells in the header's line, if other lines may have more
     decimal_point: bool = True  # false if 1.234 might be a thousand and more
-    cut_short: bool = False  # whether the file stops in the middle of a row
 
     def __len__(self) -> int:
         return len(self.places)
@@ -92,8 +98,19 @@ class Table:
     def place(self, row: Any) -> str:
         return f"{self.word} {self.places[row]}"
 
-    def error(self, row: Any, message: str) -> TSMDPError:
-        return TSMDPError(f"{self.place(row)}: {message}")
+    def error(self, faults: Mapping[str, Any], *remedies: str) -> TSMDPError:
+        """List the rows that have each fault, and then the remedies."""
+        lines = []
+        for fault, rows in sorted(faults.items(), key=lambda item: np.min(item[1]))[:_LISTED]:
+            more = f" and {len(rows) - _LISTED:,} more" * (len(rows) > _LISTED)
+            lines.append(f"{', '.join(map(self.place, np.sort(rows)[:_LISTED]))}{more}: {fault}")
+        lines += [f"and {len(faults) - _LISTED:,} more faults"] * (len(faults) > _LISTED)
+        return TSMDPError(("\n  " if len(lines) > 1 else ". ").join([*lines, *filter(None, remedies)]))
+
+    def refuse(self, rows: np.ndarray, fault: str, *remedies: str) -> None:
+        """Raise that error for one fault, if any rows have it."""
+        if len(rows):
+            raise self.error({fault: rows}, *remedies)
 
     def take(self, rows: np.ndarray) -> "Table":
         columns = [Column(column.cells.iloc[rows]) for column in self.columns]
@@ -103,23 +120,8 @@ class Table:
         """`function` of a column's `given` texts."""
         try:
             return function(column.texts[column.given])
-        except BadCell as bad:
-            raise self._located(column, word, bad.text, bad) from None
-
-    def indices(self, at: int, word: str, parse: Callable[[str], int]) -> np.ndarray:
-        """Each row's whole number, or -1 where it has no value. "None" is a value if it is one of the names."""
-        column = self.columns[at]
-        found = np.full(len(column.texts), -1)
-        for code in np.flatnonzero(column.texts != ""):
-            try:
-                found[code] = parse(column.texts[code])
-            except TSMDPError as error:
-                if column.given[code]:
-                    raise self._located(column, word, column.texts[code], error) from None
-        return found[column.codes]
-
-    def _located(self, column: Column, word: str, text: str, reason: Exception) -> TSMDPError:
-        return self.error(column.where(text.__eq__).argmax(), f"the {word} is {text!r:.60}: {reason}")
+        except BadCells as bad:
+            raise self.error(column.faults(word, dict.fromkeys(bad.texts, str(bad)))) from None
 
 
 def below_header(cells: pd.DataFrame, word: str, places: Any, **facts: Any) -> Table:

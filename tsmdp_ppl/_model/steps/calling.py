@@ -42,6 +42,7 @@ _REMEDIES: dict[tuple[Any, str], str] = {
         "0 and 1 into -1 and -2; write 1 - x or x == 0"
     ),
 }
+_EXAMPLE = "stock"
 
 
 class Call(NamedTuple):
@@ -136,7 +137,7 @@ def following(states: Variables, values: Mapping[str, Array], changes: Any) -> d
     """The state's variables after a user's `changes`. A string stands for its index."""
     if not isinstance(changes, Mapping):
         raise TSMDPError(
-            f'the changes must be a dict such as {{"{states.names[0]}": ...}}, not {changes!r:.60}'
+            f'the changes must be a dict such as {{"{[*states.names, _EXAMPLE][0]}": ...}}, not {changes!r:.60}'
         )
     for name in changes:
         if name not in states.names:

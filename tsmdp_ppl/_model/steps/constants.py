@@ -1,4 +1,4 @@
-"""What is done once for a step model, and not at each trace: its tables of constants, and its checks."""
+"""What is done once for a step model, and not at each trace: its tables of constants, and its answers to questions."""
 
 import contextlib
 import contextvars
@@ -12,7 +12,7 @@ from tsmdp_ppl._util.errors import TSMDPError
 
 T = TypeVar("T")
 _memory: contextvars.ContextVar[tuple[dict[int, Any], Iterator[int]]] = contextvars.ContextVar("memory")
-_checking = contextvars.ContextVar("checking", default=False)
+_question = contextvars.ContextVar("question", default="")
 
 
 def constant(function: Callable[[], Any], what: str, remedy: str) -> Any:
@@ -43,21 +43,21 @@ def remembered(make: Callable[[], T]) -> T:
     return memory[call]
 
 
-class _Checked(BaseException):
-    """The model's step has been checked, and the rest of the model need not run."""
+class _Answered(BaseException):
+    """The model's step has given its answer, and the rest of the model need not run."""
 
 
-def run_checks(model: Callable[[], Any]) -> None:
-    """Run a step model whose parameters are plain numbers, as far as the checks that it passes to `offer_checks`."""
-    token = _checking.set(True)
+def ask(model: Callable[[], Any], question: str) -> Any:
+    """Run a step model whose parameters are plain numbers, as far as its call of `answer`, and return that answer."""
+    token = _question.set(question)
     try:
-        with contextlib.suppress(_Checked):
-            model()
+        model()
+    except _Answered as answered:
+        return answered.args[0]
     finally:
-        _checking.reset(token)
+        _question.reset(token)
 
 
-def offer_checks(check: Callable[[], None]) -> None:
-    if _checking.get():
-        check()
-        raise _Checked
+def answer(**answers: Callable[[], Any]) -> None:
+    if question := _question.get():
+        raise _Answered(answers[question]())

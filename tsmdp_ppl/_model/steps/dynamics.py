@@ -15,15 +15,16 @@ from numpy.typing import ArrayLike
 from tsmdp_ppl._jax.folding import Evaluation
 from tsmdp_ppl._jax.trees import is_traced
 from tsmdp_ppl._model.mdp import describe
-from tsmdp_ppl._model.steps.calling import UsersFunction, following, scalar
-from tsmdp_ppl._model.steps.constants import offer_checks, remembered
+from tsmdp_ppl._model.steps.calling import Call, UsersFunction, following, scalar
+from tsmdp_ppl._model.steps.constants import answer, remembered
 from tsmdp_ppl._model.steps.laws import adds_up
 from tsmdp_ppl._model.steps.masses import REMEDY
 from tsmdp_ppl._model.steps.noise import Noise, Outcome, has_beta_function
 from tsmdp_ppl._model.steps.plain import CALLS, checked_rows, require_plain_condition, require_plain_meaning
 from tsmdp_ppl._model.steps.randomness import require_no_own_draws
-from tsmdp_ppl._model.steps.rows import UNUSED, Rows, Slots, Values, make_rows, require_room
-from tsmdp_ppl._model.steps.sites import emit
+from tsmdp_ppl._model.steps.rows import UNUSED, Rows, Values, make_rows, require_room
+from tsmdp_ppl._model.steps.sites import Outcomes, StepFacts, checked_sites, emit
+from tsmdp_ppl._model.steps.slots import Slots
 from tsmdp_ppl._model.steps.undefined import require_defined, signature
 from tsmdp_ppl._util.checks import first
 from tsmdp_ppl._util.errors import TSMDPError
@@ -38,6 +39,8 @@ def dynamics(
     states: Mapping[str, Any],
     actions: Mapping[str, Any],
     allowed: Callable[..., Any] | ArrayLike | None = None,
+    observed: Sequence[str] | None = None,
+    hidden: Sequence[str] | None = None,
     obs: ArrayLike | None = None,
 ) -> Array:
     """Inside a model, give the sites `"J"` and `"reward"` by saying what happens in one step.
@@ -46,8 +49,11 @@ def dynamics(
         step: a function of the variables, each a scalar. It returns a dict of the state variables that change,
             and the reward. Its `numpyro.sample` sites are noise with finitely many values, and are enumerated.
         states, actions: by name, a count n (for 0 to n - 1), a list of numbers, or a list of strings. `step` is
-            given a number itself, and a string's index.
+            given a number itself, and a string's index. With no variables there is one state, or one action.
         allowed: a function of the variables, or a table `[S, A]`, that is false where an action may not be taken.
+        observed: what the records show of a step besides the next state: names of its noises, of its
+            `deterministic` sites, or `"reward"`. An empty list says that they show nothing else.
+        hidden: beside a list of what is observed, the step's sites of which the records are known to show nothing.
         obs: the counts J.
 
     Returns:
@@ -56,17 +62,32 @@ def dynamics(
     rows = remembered(lambda: make_rows(states, actions, allowed))
     stepper = _Stepper(rows, UsersFunction("the step", step, rows.variables))
     remembered(lambda: require_no_own_draws("the step", step))
-    sites = remembered(stepper.sites)
+    sites, names = remembered(stepper.sites)
+    stepper = dataclasses.replace(stepper, observed=checked_sites("observed", observed, [*names, "reward"]))
+    stated = stepper.observed + checked_sites("hidden", hidden, names)
     sizes = remembered(lambda: stepper.sizes(sites))
-    slots = remembered(lambda: Slots(rows, stepper.successors(sizes)))
-    offer_checks(lambda: stepper.require_meaning(sizes, allowed))
-    factors, payoffs = rows.map(stepper.each_outcome(sizes, functools.partial(_weighed, sizes)))
-    chances = math.prod(factors, start=jnp.ones(payoffs.shape))
+    slots = remembered(lambda: Slots(rows, stepper.successors(sizes), stepper.shown(sizes)))
+
+    def outcomes() -> Outcomes:
+        return Outcomes(*rows.map(stepper.each_outcome(sizes, functools.partial(_weighed, sizes))))
+
+    answer(
+        meaning=lambda: stepper.require_meaning(sizes, allowed),
+        outcomes=lambda: Evaluation(outcomes).results(),
+    )
+    factors, payoffs, _ = outcomes()
+    chances: Any = math.prod(factors, start=jnp.ones(payoffs.shape))
     rewards = jnp.sum(chances * jnp.where(jnp.isfinite(payoffs) | (chances > 0), payoffs, 0.0), axis=-1)
     if not is_traced(chances):
         stepper.check(sizes, slots, factors, chances)
     sound = ~slots.leaks(chances).any(axis=-1)
-    emit(slots, slots.merged(chances), rewards, sound, obs, beta_noise=any(site.is_beta for site in sites))
+    facts = StepFacts(
+        slots,
+        [(site.name, _count([size])) for site, size in zip(sites, sizes, strict=True)],
+        tuple(name for name in names if name not in stated and (observed is None or stepper.observed)),
+        any(site.is_beta for site in sites),
+    )
+    emit(facts, slots.merged(chances), rewards, sound, obs)
     return rewards
 
 
@@ -86,6 +107,7 @@ class _Taken:
     sites: list[Noise]
     following: Values
     reward: Array
+    shown: dict[str, Any]  # what is observed
 
 
 def _weighed(sizes: _Sizes, taken: _Taken) -> tuple[list[Array], Array]:
@@ -117,17 +139,25 @@ def _offsets(sizes: _Sizes, outcome: Any) -> list[np.ndarray]:
 class _Stepper:
     rows: Rows
     step: UsersFunction
+    observed: tuple[str, ...] = ()
 
     def take(self, values: Values, offsets: Sequence[Array]) -> _Taken:
         call = self.step(values, lambda: Outcome(offsets))
-        return _Taken(call.noise.sites, *self._parts(values, call.result))
+        return _Taken(call.noise.sites, *self._parts(values, call))
 
-    def _parts(self, values: Values, result: Any) -> tuple[Values, Any]:
-        if not (isinstance(result, tuple | list) and len(result) == 2):
+    def _parts(self, values: Values, call: Call) -> tuple[Values, Any, dict[str, Any]]:
+        if not (isinstance(result := call.result, tuple | list) and len(result) == 2):
             raise TSMDPError(
                 "the step must return a dict of the state variables that change, and then the reward"
             )
-        return following(self.rows.states, values, result[0]), scalar("the reward", result[1]) * 1.0
+        after, reward = following(self.rows.states, values, result[0]), scalar("the reward", result[1]) * 1.0
+        sites = call.noise.values | {"reward": reward}
+        for name in self.observed:
+            if np.shape(sites[name]):
+                raise TSMDPError(
+                    f"the observed {name!r} must be one number; give each of its entries a deterministic site"
+                )
+        return after, reward, {name: scalar(f"the observed {name!r}", sites[name]) for name in self.observed}
 
     def each_outcome(self, sizes: _Sizes, read: Callable[[_Taken], Any]) -> Callable[[Values], Any]:
         """A function of the variables that gives [O, ...]: what `read` finds in each outcome."""
@@ -138,11 +168,13 @@ class _Stepper:
         """Check that the step and `allowed` mean what Python says. The parameters must not be traced."""
 
         def consequences(taken: _Taken) -> tuple[Any, Array, Array]:
-            return _chance(sizes, taken), self.rows.successor(taken.following), taken.reward
+            outcome = self.rows.successor(taken.following) + sum(map(jnp.arcsinh, taken.shown.values()))
+            return _chance(sizes, taken), outcome, taken.reward
 
-        def read(values: Values, result: Any) -> dict[str, Any]:
-            after, reward = self._parts(values, result)
-            return {f"the next value of {name!r}": after[name] for name in after} | {"the reward": reward}
+        def read(values: Values, call: Call) -> dict[str, Any]:
+            after, reward, shown = self._parts(values, call)
+            found = {f"the next value of {name!r}": after[name] for name in after} | {"the reward": reward}
+            return found | {f"the observed {name!r}": shown[name] for name in shown}
 
         if callable(allowed):
             require_plain_condition("allowed", allowed, self.rows)
@@ -155,7 +187,7 @@ class _Stepper:
 
         def over(states: np.ndarray, actions: np.ndarray, function: Any, *columns: Any) -> Any:
             numbers = self.rows.states.numbers(states) | self.rows.actions.numbers(actions)
-            return Evaluation(lambda: jax.vmap(function)(numbers, *columns)).results()
+            return Evaluation(lambda: jax.vmap(function, axis_size=len(states))(numbers, *columns)).results()
 
         def noise(values: Values, offsets: Sequence[Array]) -> list[Array]:
             return [site.value for site in self.take(values, offsets).sites]
@@ -171,17 +203,19 @@ class _Stepper:
         states, actions = states[picked], actions[picked]
         return states, actions, over(states, actions, noise, _offsets(sizes, outcome))
 
-    def sites(self) -> list[_Site]:
-        """Trace the step once, to see what noise it has."""
-        found = []
+    def sites(self) -> tuple[list[_Site], list[str]]:
+        """Trace the step once, to see what noise it has, and the names of all its sites."""
+        found, names = [], []
 
         def look(values: Values) -> None:
-            for site in self.take(values, []).sites:
+            outcome = self.step(values, lambda: Outcome([])).noise
+            names.extend(outcome.values)
+            for site in outcome.sites:
                 widest = None if is_traced(site.widest) else site.widest
                 found.append(_Site(site.name, site.value.shape, widest, has_beta_function(site.law)))
 
         jax.eval_shape(look, self.rows.values(0, 0))
-        return found
+        return found, names
 
     def sizes(self, sites: list[_Site]) -> _Sizes:
         sizes: list[np.ndarray] = []
@@ -220,6 +254,16 @@ class _Stepper:
                 table(lambda taken, name=name: taken.following[name], f"the next value of {name!r}")  # type: ignore[misc]
             raise
 
+    def shown(self, sizes: _Sizes) -> dict[str, np.ndarray]:
+        """Return `[S, A, O]` for each thing that is observed."""
+
+        def table(name: str) -> Any:
+            remedy = 'observe the noise that it follows from, or learn an unknown amount with a site "R"'
+            read = self.each_outcome(sizes, lambda taken: taken.shown[name])
+            return self.rows.constant(read, f"the observed {name!r}", remedy)
+
+        return {name: table(name) for name in self.observed}
+
     def check(self, sizes: _Sizes, slots: Slots, factors: list[Array], chances: Array) -> None:
         """On plain numbers."""
 
@@ -234,7 +278,7 @@ class _Stepper:
             totals = so_far.sum(axis=-1) / _count(sizes[index + 1 :])
             if (bad := self.rows.allowed & ~adds_up(totals, factor.dtype)).any():
                 raise TSMDPError(
-                    f"the noise {self.sites()[index].name!r} is no distribution in "
+                    f"the noise {self.sites()[0][index].name!r} is no distribution in "
                     f"{self.rows.label(*first(bad))}: its valid "
                     f"chances sum to {totals[first(bad)]:.7g}. {REMEDY}"
                 )

@@ -1,7 +1,7 @@
 """`jumps`: a model in continuous time, from its events."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,14 +12,16 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from tsmdp_ppl._evidence.holding import HoldingTimes
+from tsmdp_ppl._jax.folding import Evaluation
 from tsmdp_ppl._jax.trees import is_traced
-from tsmdp_ppl._model.steps.calling import UsersFunction, following, scalar
-from tsmdp_ppl._model.steps.constants import offer_checks, remembered
+from tsmdp_ppl._model.steps.calling import Call, UsersFunction, following, scalar
+from tsmdp_ppl._model.steps.constants import answer, remembered
 from tsmdp_ppl._model.steps.noise import Outcome
 from tsmdp_ppl._model.steps.plain import checked_rows, require_plain_condition, require_plain_meaning
 from tsmdp_ppl._model.steps.randomness import require_no_own_draws
-from tsmdp_ppl._model.steps.rows import Rows, Slots, Values, make_rows, require_room
-from tsmdp_ppl._model.steps.sites import emit
+from tsmdp_ppl._model.steps.rows import Rows, Values, make_rows, require_room
+from tsmdp_ppl._model.steps.sites import Outcomes, StepFacts, checked_sites, emit
+from tsmdp_ppl._model.steps.slots import Slots
 from tsmdp_ppl._model.steps.undefined import require_defined, signature
 from tsmdp_ppl._util.checks import first
 from tsmdp_ppl._util.errors import TSMDPError
@@ -31,17 +33,21 @@ def jumps(
     states: Mapping[str, Any],
     actions: Mapping[str, Any],
     allowed: Callable[..., Any] | ArrayLike | None = None,
+    observed: Sequence[str] | None = None,
     obs: ArrayLike | None = None,
     times: ArrayLike | None = None,
 ) -> None:
     """Inside a model `model(J=None, T=None)`, give the sites `"J"`, `"T"` and `"reward"` of a jump process.
 
-    The action is chosen at each jump. The log likelihood is sum(J log rate) - sum(T x total rate).
+    The action is chosen at each jump. The log likelihood is sum(J log rate) - sum(T x total rate). A state in
+    which nothing can happen is an end, and what is maximised is then the total reward until one is reached.
 
     Args:
-        events: a function of the variables. It returns a list of events, and the reward per unit of time. An event
-            is its rate, a dict of the state variables that it changes, and optionally a lump reward.
+        events: a function of the variables. It returns the events, as a list or as a dict by name, and the reward
+            per unit of time. An event is its rate, a dict of the state variables that it changes, and optionally a
+            lump reward.
         states, actions, allowed: as for `dynamics`.
+        observed: `["event"]` if the records name the event that ended each stay.
         obs: the counts J.
         times: T, the time spent in each state and action, `[S, A]`.
     """
@@ -66,8 +72,16 @@ def jumps(
         require_plain_meaning(function, functools.partial(_named, rows), rows, *checked_rows(rows))
 
     remembered(lambda: require_no_own_draws(function.role, events))
-    slots = remembered(lambda: _slots(rows, listed))
-    offer_checks(require_meaning)
+    names = remembered(lambda: _names(rows, function))
+    if (shows := checked_sites("observed", observed, ["event"])) and not names:
+        raise TSMDPError('observed=["event"] needs events that have names: return them as a dict')
+    slots = remembered(lambda: _slots(rows, listed, {"event": np.array(names)} if shows else {}))
+
+    def outcomes() -> Outcomes:
+        found = rows.map(listed)
+        return Outcomes([found.rates], found.lumps, found.flow)
+
+    answer(meaning=require_meaning, outcomes=lambda: Evaluation(outcomes).results())
     found = rows.map(listed)
     rates, scale = jnp.where(found.rates > 0, found.rates, 0.0), abs(found.rates).sum(axis=-1, keepdims=True)
     merged = slots.merged(rates)
@@ -75,11 +89,11 @@ def jumps(
     negative = ~(found.rates >= -16 * jnp.finfo(rates.dtype).eps * scale) | jnp.isinf(rates)
     leaks = slots.leaks(rates, scale)
     if not is_traced(rates):
-        _check(rows, found, np.asarray(negative), np.asarray(leaks), np.asarray(totals))
+        _check(rows, names, found, np.asarray(negative), np.asarray(leaks), np.asarray(totals))
     lumps = jnp.where(jnp.isfinite(found.lumps) | (rates > 0), found.lumps, 0.0)
     probs = merged / jnp.where(totals > 0, totals, 1.0)[..., None]
     rewards, sound = found.flow + (rates * lumps).sum(axis=-1), ~(negative | leaks).any(axis=-1)
-    counts = emit(slots, probs, rewards, sound, obs)
+    counts = emit(StepFacts(slots, [], ("event",) * (observed is None)), probs, rewards, sound, obs)
     numpyro.sample("T", HoldingTimes(totals, jnp.asarray(counts).sum(axis=-1)), obs=times)
 
 
@@ -102,9 +116,21 @@ def _read(rows: Rows, function: UsersFunction, values: Values) -> _Events:
     return _Events._make([*jax.tree.map(lambda *parts: jnp.stack(parts), *each), flow])
 
 
-def _named(rows: Rows, values: Values, result: Any) -> dict[str, Any]:
+def _names(rows: Rows, function: UsersFunction) -> list[str]:
+    """Return those of the events, if they are a dict."""
+    found: list[str] = []
+
+    def look(values: Values) -> None:
+        _parts(rows, values, result := function(values, lambda: Outcome([])).result)
+        found.extend(map(str, result[0]) if isinstance(result[0], Mapping) else ())
+
+    jax.eval_shape(look, rows.values(0, 0))
+    return found
+
+
+def _named(rows: Rows, values: Values, call: Call) -> dict[str, Any]:
     """Return every number in the result of an events function, by what a message would call it."""
-    each, flow = _parts(rows, values, result)
+    each, flow = _parts(rows, values, call.result)
     found = {"the reward per unit of time": flow}
     for event, (rate, lump, after) in enumerate(each, 1):
         found |= {f"the rate of event {event}": rate, f"the reward of event {event}": lump}
@@ -114,14 +140,16 @@ def _named(rows: Rows, values: Values, result: Any) -> dict[str, Any]:
 
 def _parts(rows: Rows, values: Values, result: Any) -> tuple[list[tuple[Any, Any, Values]], Any]:
     """Return each event's rate, lump reward and next values, and then the reward per unit of time."""
+    if _is_list(result, 2, 2) and isinstance(result[0], Mapping):
+        result = list(result[0].values()), result[1]
     if not (
         _is_list(result, 2, 2)
         and _is_list(result[0], 1, np.inf)
         and all(_is_list(e, 2, 3) for e in result[0])
     ):
         raise TSMDPError(
-            "the events function must return a list of events, and then the reward per unit of time; an event is "
-            "(rate, changes) or (rate, changes, lump reward)"
+            "the events function must return a list of events or a dict of them, and then the reward per unit of time; "
+            "an event is (rate, changes) or (rate, changes, lump reward)"
         )
     each = [
         (
@@ -138,18 +166,24 @@ def _is_list(value: Any, shortest: float, longest: float) -> bool:
     return isinstance(value, list | tuple) and shortest <= len(value) <= longest
 
 
-def _slots(rows: Rows, listed: Callable[[Values], _Events]) -> Slots:
+def _slots(rows: Rows, listed: Callable[[Values], _Events], shown: dict[str, np.ndarray]) -> Slots:
     remedy = "list each possible change as an event, and let the parameter set their rates"
-    return Slots(
-        rows, rows.constant(lambda at: rows.successor(listed(at).following), "an event's change", remedy)
-    )
+
+    def successors(values: Values) -> Array:
+        found = listed(values)
+        return jnp.broadcast_to(rows.successor(found.following), found.rates.shape)
+
+    return Slots(rows, rows.constant(successors, "an event's change", remedy), shown)
 
 
-def _check(rows: Rows, found: _Events, negative: np.ndarray, leaks: np.ndarray, totals: np.ndarray) -> None:
-    """On plain numbers. Events are numbered from 1, in the order of the user's list."""
+def _check(
+    rows: Rows, names: list[str], found: _Events, negative: np.ndarray, leaks: np.ndarray, totals: np.ndarray
+) -> None:
+    """On plain numbers. Events without names are numbered from 1, in the order of the user's list."""
 
     def where(state: int, action: int, event: int) -> str:
-        return f"in {rows.label(state, action)}, event {event + 1} has the rate {found.rates[state, action, event]:.4g}"
+        name = repr(names[event]) if names else event + 1
+        return f"in {rows.label(state, action)}, event {name} has the rate {found.rates[state, action, event]:.4g}"
 
     if (bad := negative & rows.allowed[..., None]).any():
         raise TSMDPError(
@@ -162,7 +196,7 @@ def _check(rows: Rows, found: _Events, negative: np.ndarray, leaks: np.ndarray, 
             f"{where(*first(leaks))} and leads to {rows.stray(after)}. "
             "Multiply its rate by a condition that is false there"
         )
-    if (bad := (totals == 0) & rows.allowed).any():
+    if (bad := (totals == 0) & rows.allowed & (totals * rows.allowed).any(axis=1, keepdims=True)).any():
         raise TSMDPError(
             f"nothing can happen in {rows.label(*first(bad))}, so the action could never be chosen again. "
             "Forbid it with allowed=, or add an event that changes nothing, such as a review: (1.0, {})"

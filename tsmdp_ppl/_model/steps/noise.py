@@ -49,11 +49,14 @@ class Outcome(Messenger):
         super().__init__()
         self._offsets = offsets
         self.sites: list[Noise] = []
+        self.values: dict[str, Any] = {}  # of those, and of the deterministic sites
 
     def process_message(self, site: dict[str, Any]) -> None:
         site["stop"] = True
         if site["type"] in ("param", "prng_key", "control_flow", "mutable"):
             raise TSMDPError(f"a step may use numpyro.sample and numpyro.plate, but no {site['type']}")
+        if site["type"] == "deterministic":
+            self.values[site["name"]] = site["value"]
         if site["type"] != "sample":
             return
         name, law, shape = site["name"], _checked_law(site), site["fn"].shape(site["kwargs"]["sample_shape"])
@@ -61,6 +64,7 @@ class Outcome(Messenger):
         offset = self._offsets[len(self.sites)] if given else jnp.zeros(shape, int)
         mass, site["value"], widest = _vector(law, offset) if law.event_shape else _count(name, law, offset)
         self.sites.append(Noise(name, law, mass, site["value"], widest, jnp.all(offset <= widest)))
+        self.values[name] = site["value"]
 
 
 def arguments(law: Any) -> list[Any]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from tsmdp_ppl._jax.folding import Evaluation
 from tsmdp_ppl._jax.numpyro_parts import Messenger
-from tsmdp_ppl._model.steps.calling import UsersFunction, scalar
+from tsmdp_ppl._model.steps.calling import Call, UsersFunction, scalar
 from tsmdp_ppl._model.steps.noise import arguments
 from tsmdp_ppl._model.steps.rows import Rows, Values
 from tsmdp_ppl._model.steps.undefined import require_defined
@@ -29,8 +29,8 @@ CALLS = 512
 _OPERATIONS, _FEWEST_CALLS = 100_000, 16
 # A constant that was made with jax.numpy outside the model has only the precision of float32.
 _ROUNDING = 1e-6
-# It names the numbers in a function's result, given the variables too.
-_Reader = Callable[[Values, Any], dict[str, Any]]
+# It names the numbers in a function's call, given the variables too.
+_Reader = Callable[[Values, Call], dict[str, Any]]
 
 
 def checked_rows(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -56,7 +56,7 @@ def require_plain_condition(role: str, condition: Any, rows: Rows) -> None:
     function = UsersFunction(role, condition, rows.variables)
     require_defined(role, rows, function.condition)
     require_plain_meaning(
-        function, lambda _, result: {"the result": scalar(role, result)}, rows, *checked_rows(rows)
+        function, lambda _, call: {"the result": scalar(role, call.result)}, rows, *checked_rows(rows)
     )
 
 
@@ -72,10 +72,12 @@ def require_plain_meaning(
 
     def reading(values: Values, noise: Sequence[Any]) -> tuple[dict[str, Any], bool]:
         call = function(values, functools.partial(_Given, noise))
-        return call.noise.arguments | read(values, call.result), call.inverts_a_condition
+        return call.noise.arguments | read(values, call), call.inverts_a_condition
 
     numbers = rows.states.numbers(states) | rows.actions.numbers(actions)
-    evaluation = Evaluation(lambda: jax.vmap(lambda *case: reading(*case)[0])(numbers, noise))
+    evaluation = Evaluation(
+        lambda: jax.vmap(lambda *case: reading(*case)[0], axis_size=len(states))(numbers, noise)
+    )
     operations = itertools.count(1)
 
     def counted(equation: Any, operands: list[Any], _: str, apply: Any) -> Any:
@@ -128,6 +130,7 @@ class _Given(Messenger):
         super().__init__()
         self._values = list(values)
         self.arguments: dict[str, Any] = {}
+        self.values: dict[str, Any] = {}  # as in an `Outcome`
 
     def process_message(self, site: dict[str, Any]) -> None:
         site["stop"] = True
@@ -135,6 +138,8 @@ class _Given(Messenger):
             site["value"] = self._values.pop(0) if self._values else 0
             for at, leaf in enumerate(arguments(site["fn"]), 1):
                 self.arguments[f"argument {at} of the noise {site['name']!r}"] = leaf
+        if site["type"] in ("sample", "deterministic"):
+            self.values[site["name"]] = site["value"]
 
 
 def _plain(rows: Rows, state: int, action: int) -> dict[str, Any]:
