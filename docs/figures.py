@@ -22,13 +22,15 @@ TRUTHS = {
     "perishable": {"demand": 4},
     "frozen_lake": {"slip": 0.67},
     "fleet": {"usual": -1.5, "spread": 0.6, "log_odds": [-3, -1.4, 0.5], "mend": 0.7},
+    "newsvendor": {"demand": 6},
+    "screening": {"advance": [0.1, 0.3, 0.5], "effect": 0.6, "other": 0.02},
 }
 
 
 def gallery() -> None:
-    figure = Figure(figsize=(15, 13), dpi=80, layout="constrained")
+    figure = Figure(figsize=(15, 16), dpi=80, layout="constrained")
     for place, (name, values) in enumerate(TRUTHS.items(), 1):
-        ax = plots.policy(tp.solve(getattr(models, name)().at(**values)), ax=figure.add_subplot(4, 3, place))
+        ax = plots.policy(tp.solve(getattr(models, name)().at(**values)), ax=figure.add_subplot(5, 3, place))
         stated = ", ".join(f"{site}={value}" for site, value in values.items())
         ax.set_title(f"{name}\n{stated}", fontsize="small")
     figure.savefig(HERE / "gallery.png")
