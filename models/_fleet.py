@@ -54,7 +54,7 @@ def fleet(
             return {"grade": jnp.minimum(after + worn, failed)}, -costs[grade] - work
 
         states, actions = {"site": sites, "grade": failed + 1}, {"action": ["run", "service", "replace"]}
-        rewards = tp.dynamics(step, states=states, actions=actions, obs=J)
+        rewards = tp.dynamics(step, states=states, actions=actions, observed=[], obs=J)
         if learn_costs:
             noise = numpyro.sample("noise", dist.LogNormal(np.log(guesses.mean() / 5), 6.0))
             scatter = numpyro.sample("scatter", dist.LogNormal(-1.5, 1.5))

@@ -122,6 +122,25 @@ def test_long_steps_have_the_chances_of_matrix_powers(pump, method, gaps, longes
     assert found == pytest.approx(by_powers(oracles.dense(truth), frame, gaps == "hold").sum(), rel=1e-11)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["queue", "two_state", "inventory", "frozen_lake"])
+def test_long_steps_in_tables_with_shared_slots_masks_or_terminal_states(name):
+    mdp, rng = getattr(models, name)(), np.random.default_rng(0)
+    values = {"queue": {"theta": 0.4}, "inventory": {"demand": 2.0}, "frozen_lake": {"slip": 0.5}}
+    values = values.get(name, {"up": [0.7, 0.4], "down": [0.5, 0.2]})
+    kernel, ends = oracles.dense(mdp.at(**values)), list(getattr(mdp.criterion, "terminal", None) or ())
+    kernel[ends] = np.eye(mdp.num_states)[ends, None]
+    chances = kernel[1, 1] @ np.linalg.matrix_power(kernel[:, 1], 4)
+    reached = rng.choice(mdp.num_states, 30, p=chances / chances.sum())
+    rows = {"id": np.arange(60) // 2, "time": [0, 5] * 30, "state": np.ravel([[1] * 30, reached], "F")}
+    frame, grid = (
+        pd.DataFrame(rows | {"action": [1, None] * 30}),
+        {site: [own] for site, own in values.items()},
+    )
+    log = tp.Log(frame, mdp, period=1, gaps="hold", labels="indices")
+    assert tp.fit(mdp.on_grid(**grid), log).loo().elpd == pytest.approx(np.log(chances[reached]).sum())
+
+
 def stiff(J=None, T=None):
     """A fast flicker between two states, a slow decline, and a repair whose rate depends on the crew."""
     rates = numpyro.sample("rates", dist.LogNormal(0.0, 2.0).expand([4]).to_event(1))

@@ -58,6 +58,10 @@ def test_an_empty_action_is_the_idle_one_and_is_never_dropped_in_bulk(log_of, fl
     log = log_of(sparse, fleet, idle="Run")
     np.testing.assert_array_equal(log.counts, log_of(whole, fleet).counts)
     assert len(log.current) == 6
+    untended = {"site": "west", "grade": [0, 1, 1]}
+    assert log_of(untended, fleet, idle="run", columns={"action": None}).counts[:, 0].sum() == 2
+    with pytest.raises(tp.TSMDPError, match="there is no column 'action'"):
+        log_of(untended, fleet, idle="run")
     for gaps in ("error", "skip"):
         with pytest.raises(tp.TSMDPError, match="the action is missing. If an empty action means.*idle="):
             log_of(sparse, fleet, gaps=gaps)

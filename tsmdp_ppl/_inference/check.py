@@ -71,12 +71,13 @@ class _Verdict(NamedTuple):
 
 def remarks(check: ModelCheck) -> list[str]:
     """Return what a reader must know besides whether the model fits."""
-    names = ", ".join(check.unlearnt[:_LISTED]) + f" and {len(check.unlearnt) - _LISTED} more" * (
-        len(check.unlearnt) > _LISTED
-    )
+    if not check.unlearnt:
+        return []
+    more = len(check.unlearnt) - _LISTED
+    names = ", ".join(check.unlearnt[:_LISTED]) + f" and {more} more" * (more > 0)
     return [
         f"The data taught nothing about {names}, on which the best policy depends. That is left to the prior."
-    ] * bool(names)
+    ]
 
 
 def check_fit(

@@ -43,17 +43,14 @@ def span_tests(family: Family, spans: Spans, values: Mapping[str, Any], size: in
     chances = span_chances(family, row(values, index), len(index), routed)
     groups = sum(end < 0 for _, end, _ in cases)
     share, found = np.log(len(index) * len(_TILTS) * groups * layout.shape[0]), []
-    for (own, end, whole), places in zip(
-        cases, np.split(which, np.cumsum([len(case[0]) for case in cases])), strict=False
-    ):
+    stops = np.cumsum([len(own) for own, _, _ in cases])[:-1]
+    for (own, end, whole), places in zip(cases, np.split(which, stops), strict=True):
         mine, chance = picked(records, own), chances[:, places]
         if end < 0:
-            unstopped = chance
-        if (
-            test := _of_odds(mine, end, chance / unstopped)
-            if end >= 0
-            else whole and watched.any() and _of_hazard(mine, chance)
-        ):
+            unstopped, test = chance, _of_hazard(mine, chance) if whole and watched.any() else None
+        else:
+            test = _of_odds(mine, end, chance / unstopped)
+        if test:
             ratios, seen, expected = test
             where = "at an exact time" if end < 0 else f"in {layout.state_label(end)}"
             text = (
@@ -83,21 +80,16 @@ def _cases(records: Records) -> Iterator[tuple[np.ndarray, int, bool]]:
 
 def _of_odds(records: Records, end: int, chance: np.ndarray) -> Any:
     """Return the log likelihood ratio under each tilt and draw, and the observed and the expected number."""
-    times = records.times
     if not ((chance > 1e-12) & (chance < 1 - 1e-12)).any():
         return None
-    seen = times[records.next_state == end].sum()
-    return (
-        [tilt * seen - np.log1p(chance * np.expm1(tilt)) @ times for tilt in _TILTS],
-        seen,
-        (chance @ times).mean(),
-    )
+    seen = records.times[records.next_state == end].sum()
+    ratios = [tilt * seen - np.log1p(chance * np.expm1(tilt)) @ records.times for tilt in _TILTS]
+    return ratios, seen, (chance @ records.times).mean()
 
 
 def _of_hazard(records: Records, survival: np.ndarray) -> Any:
+    """Do the same for the exact ends, given the chance that none came before each interval was over."""
     seen, due = records.times[records.exact].sum(), -np.log(survival) @ records.times
-    return (
-        ([tilt * seen - np.expm1(tilt) * due for tilt in _TILTS], seen, due.mean())
-        if due.max() > 1e-9
-        else None
-    )
+    if due.max() < 1e-9:
+        return None
+    return [tilt * seen - np.expm1(tilt) * due for tilt in _TILTS], seen, due.mean()

@@ -137,8 +137,8 @@ class Agent:
         measured = self._reward(reward) if self._family.program.reward_law else 0.0
         if self._layout.timed or duration is not None:
             measured = self._duration(duration)
+        levels = self._levels(observed, reward) if observed is not None or self._layout.observed else ()
         # A normal reward rules no parameter value out, so it needs no vetting.
-        levels = self._levels(observed, reward) if observed or self._layout.observed else ()
         outcome = (*seen, levels, measured if self._family.program.reward_law == "bernoulli" else None)
         if outcome not in self._slots:
             self._slots[outcome] = self._vetted_slot(*outcome)

@@ -73,6 +73,8 @@ class Header:
         }
         self.named = [role for role, title in self._given.items() if title is not None]
         needed = [whole for whole, size in zip(("state", "action"), layout.shape, strict=False) if size > 1]
+        if "action" in needed and {"action", *self.parts["action"]}.intersection(absent):
+            needed.remove("action")
         needed += [role for role in self.parts["observed"] if role not in absent and not snapshots]
         self._required = list(dict.fromkeys([*needed, *self.named]))
 

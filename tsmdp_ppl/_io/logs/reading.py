@@ -64,7 +64,8 @@ class Reading:
             roles = [after if after in self.at else before for after, before in pairs]
         found = [self.cells(role, self.header.parsers[role]) for role in roles]
         if roles in ([], [whole]):
-            return found[0] if found else np.zeros(len(self.table), dtype=int)
+            unknown = whole == "action" and layout.shape[1] > 1
+            return found[0] if found else np.full(len(self.table), EMPTY * unknown)
         variables: Any = layout.action_variables if whole == "action" else layout.state_variables
         least, most = np.min(found, axis=0), np.max(found, axis=0)
         if whole == "action":  # Half an action is not an empty one.

@@ -42,7 +42,7 @@ def steps_of(reading: Reading, order: Order) -> Steps:
     taken = order.continued | (seen >= 0).any(axis=1)
     if reading.of_transitions:
         next_state = reading.indices("next_state")[order.rows]
-        taken |= (next_state >= 0) & bool(reading.roles("next_state"))
+        taken |= (next_state >= 0) & bool(reading.roles("next_state") or not reading.roles("action"))
     action = np.where((action == EMPTY) & taken, options.idle, action)
     records = make_records(state, action, next_state if reading.of_transitions else -1, seen)
     duration = intervals.durations(reading, order) if "duration" in reading.at else None
