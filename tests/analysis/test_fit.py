@@ -95,7 +95,7 @@ def test_no_counts_give_the_prior_and_still_export(row):
     posterior = tp.fit(row, row_counts(0, 0, 0))
     assert_chain_mean(posterior.samples["theta"].ravel() ** 2, 1 / 3)
     assert not posterior.to_arviz().posterior_predictive["J"].any()
-    assert posterior.check().passed
+    assert not (check := posterior.check()).passed and "could not be tested" in str(check)
 
 
 @pytest.mark.slow

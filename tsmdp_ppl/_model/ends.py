@@ -23,6 +23,11 @@ def with_ends(layout: Layout, criterion: Any, start_probs: Any) -> Layout:
     """The layout under a user's `criterion` and `start_probs`."""
     if start_probs is not None:
         layout = _with_start(layout, start_probs)
+    if layout.ends is not None and (over := layout.ends & (layout.start_weights > 0)).any():
+        raise TSMDPError(
+            f"nothing can happen in {layout.state_label(*first(over))}, where the process starts; give it an event, "
+            "or give the model another start_state="
+        )
     if criterion is None and layout.ends is not None:
         criterion = Episodes(terminal=layout.ends)
     if criterion is None:
