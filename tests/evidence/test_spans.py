@@ -108,7 +108,7 @@ def test_missed_weeks_have_the_posterior_and_the_loo_of_matrix_powers(pump, week
 
 
 @pytest.mark.parametrize("gaps", ["error", "hold"])
-@pytest.mark.parametrize("longest", [3, 700])
+@pytest.mark.parametrize("longest", [pytest.param(3, marks=pytest.mark.slow), 700])
 def test_long_steps_have_the_chances_of_matrix_powers(pump, method, gaps, longest):
     rng, truth = np.random.default_rng(1), pump.at(wear=0.01, mend=0.6)
     action, length = rng.choice([None, "service"], 40), rng.integers(3, longest + 1, 40)
@@ -333,6 +333,7 @@ def test_nuts_takes_spans_in_fit_and_in_an_agent_that_gets_them_late(weeks, tmp_
     assert loaded.draw == agent.draw and f"{2 * (len(weeks) - 6)} transitions" in repr(loaded)
 
 
+@pytest.mark.slow
 def test_a_saved_agent_keeps_its_spans_and_takes_them_to_a_reordered_model(pump, weeks, tmp_path):
     log = tp.Log(weeks, pump, **WEEKLY)
     tp.Agent(tp.TSMDP(pump), counts=log).save(tmp_path / "agent")
