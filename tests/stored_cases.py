@@ -177,3 +177,17 @@ def experiment_with_defaults(seeds):
         {"name": "certainty-equivalence", "label": "greedy"},
     ]
     return {"horizon": 60, "seeds": seeds, "tasks": [task], "learners": learners}
+
+
+def coins(size, centred, J=None):
+    """A hierarchy over the chances of some coins."""
+    spread = numpyro.sample("spread", dist.LogNormal(0.0, 0.3))
+    effects = numpyro.sample("effects", dist.Normal(0, spread if centred else 1).expand([size]).to_event(1))
+    chance = jax.nn.sigmoid(effects if centred else spread * effects)
+    numpyro.deterministic("reward", jnp.tile(chance, (2, 1)))
+    numpyro.sample("J", tp.Transitions(jnp.tile(jnp.stack([1 - chance, chance], -1), (2, 1, 1))), obs=J)
+
+
+def coin_learner(kind):
+    size, centred = {"centred": (3, True), "many": (66, False)}[kind]
+    return tp.TSMDP(tp.ParametricMDP(functools.partial(coins, size, centred), name=kind))

@@ -14,13 +14,15 @@ from tsmdp_ppl._decisions.recommendation import Recommendation
 from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._evidence.terms import described
 from tsmdp_ppl._inference import export, loo
-from tsmdp_ppl._inference.chains import convergence, sampled
 from tsmdp_ppl._inference.check import ModelCheck, check_fit
+from tsmdp_ppl._inference.mending import judged_length, sampled
+from tsmdp_ppl._inference.mixing import mixing
 from tsmdp_ppl._inference.predictive import derived_values, observed_log_probs
 from tsmdp_ppl._inference.unlearnt import unlearnt
 from tsmdp_ppl._io.logs.evidence import history_of, objection
 from tsmdp_ppl._io.logs.reader import Log
 from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._jax.trees import picked
 from tsmdp_ppl._model.data import shown_counts
 from tsmdp_ppl._parametric import ParametricMDP, family_of
 from tsmdp_ppl._results import arviz_bridge
@@ -46,8 +48,12 @@ def fit(
     seed: int = 0,
     sampler: str = "auto",
     target_accept_prob: float = ACCEPTANCE,
+    progress: bool | None = None,
 ) -> "Posterior":
     """Return the posterior given a `Log`, an agent's `history`, or counts `J` such as those of `mdp.counts`.
+
+    NUTS's draws are judged, and mended if they fall short. If that fails, the error names the parameter, and its
+    `posterior` holds the draws.
 
     Args:
         rewards: the statistics R, if the model learns from rewards. A `Log` brings its own.
@@ -55,15 +61,22 @@ def fit(
         draws: for each chain, after warm-up.
         sampler, target_accept_prob: as for `TSMDP`. A finite family's draws are independent, and its
             summaries are exact.
+        progress: whether to show a progress bar, as for `simulate`.
     """
     family = family_of(mdp, "fit")
     method, history = resolve_sampler(family, sampler), history_of(family, J, rewards, times)
     draws, chains = whole_number("draws", draws, low=1), whole_number("chains", chains, low=1)
     seed, acceptance = whole_number("seed", seed), chance("target_accept_prob", target_accept_prob)
     entries = sum(np.prod(shape) for shape in mdp.sites.values())
-    require_memory(4.0 * draws * chains * (entries + 8), f"{draws * chains:,} draws", "take fewer")
+    held = chains * (draws if method == "exact" else judged_length(chains, draws))
+    require_memory(4.0 * held * (entries + 8), f"{held:,} draws", "take fewer")
     task = family, history, chains, draws, seed
-    drawn = enumerated(*task) if method == "exact" else sampled(*task, acceptance)
+    drawn, doubt = (enumerated(*task), None) if method == "exact" else sampled(*task, acceptance, progress)
+    if doubt:
+        doubt = f"the draws could not be made to follow the posterior. {doubt[0].upper()}{doubt[1:]}"
+        error = TSMDPError(f"{doubt}. In Python, this error's posterior.to_arviz() shows the draws")
+        error.posterior = Posterior(mdp, history, drawn, method, seed, acceptance, doubt)
+        raise error
     spanning = drawn.spread(_SPANNING)
     return Posterior(mdp, history, drawn, method, seed, acceptance, objection(family, J, spanning, _SPANNING))
 
@@ -107,14 +120,13 @@ class Posterior:
         rows, weights = {}, self._draws.weights
         for site in dict.fromkeys([*self.mdp.sites, *self._sites]):
             column = self._sites[site] * 1
-            r_hat, ess = convergence(self.samples[site])
+            diagnostics = mixing(self.samples[site])._asdict() if self.sampler == "nuts" else {}
             for at in np.ndindex(column.shape[1:]):
                 entry = column[:, *at]
                 mean = weights @ entry
                 low, high = np.quantile(entry, [0.025, 0.975], weights=weights, method="inverted_cdf")
                 row = {"mean": mean, "sd": np.sqrt(weights @ (entry - mean) ** 2), "2.5%": low, "97.5%": high}
-                mixing = {"ess": ess[at], "r_hat": r_hat[at]} if self.sampler == "nuts" else {}
-                rows[f"{site}{list(at) or ''}"] = row | mixing
+                rows[f"{site}{list(at) or ''}"] = row | picked(diagnostics, at)
         return pd.DataFrame.from_dict(rows, orient="index")
 
     def action_probabilities(self) -> np.ndarray:
@@ -227,7 +239,7 @@ class Posterior:
     def __repr__(self) -> str:
         chains, draws = self._draws.picks.shape
         how = "exact" if self.sampler == "exact" else f"NUTS, {chains} chains of {draws:,} draws"
-        formats = {"ess": "{:,.0f}".format, "r_hat": "{:.3f}".format}
+        formats = {"ess": "{:,.0f}".format, "ess_tail": "{:,.0f}".format, "r_hat": "{:.3f}".format}
         summary = self.summary()
         for name in {"mean", "2.5%", "97.5%"} & set(summary):
             summary[name] = list(map(resolved, summary[name], summary["sd"]))

@@ -9,7 +9,7 @@ from scipy.special import expit, log_softmax, logsumexp
 
 from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._evidence.records import Spans, record_label
-from tsmdp_ppl._inference.chains import sampled
+from tsmdp_ppl._inference.mending import sampled
 from tsmdp_ppl._inference.predictive import distinct_transitions, observed_log_probs, row_laws
 from tsmdp_ppl._model.data import checked_history
 from tsmdp_ppl._model.family import Family
@@ -98,7 +98,9 @@ def by_refitting(
         label = record_label(family.layout, records, at)
     reduced = checked_history(family, counts - only.counts, history.rewards, history.times, spans)
     chains, length = draws.picks.shape
-    second = sampled(family, reduced, chains, length, seed + 1 + kind, acceptance)
+    second, doubt = sampled(family, reduced, chains, length, seed + 1 + kind, acceptance, None)
+    if doubt:
+        raise TSMDPError(f"loo could not fit the model without {label}: {doubt}")
     ratios = np.array([observed_log_probs(family, own.values, size, only)[0][0] for own in (draws, second)])
     timing = 0.0
     if is_jump:

@@ -19,10 +19,12 @@ from tsmdp_ppl._learners.state import AgentState
 from tsmdp_ppl._model.program import Point
 from tsmdp_ppl._planning.graph import Plan
 from tsmdp_ppl._sampling.base import Health, Info, Report, SamplerState
+from tsmdp_ppl._sampling.chart import Pull
 from tsmdp_ppl._sampling.forgetting import Faded
+from tsmdp_ppl._sampling.gaussians import Mode, Strides
 from tsmdp_ppl._sampling.mixture import Mixture
-from tsmdp_ppl._sampling.modes import Mode
 from tsmdp_ppl._sampling.nuts import Chain
+from tsmdp_ppl._sampling.tuning import Tuning
 
 
 def _names(alike: str, **other: str) -> dict[str, str]:
@@ -43,11 +45,14 @@ _SCHEMA: dict[type, dict[str, str]] = {
     Info: _names("fault", health="posterior.health", report="posterior.last"),
     Plan: _names("policy gain verified"),
     Point: _names("free discrete"),
-    Chain: _names("point step_size expected visited", mixture="atlas"),
+    Chain: _names("point expected visited", mixture="atlas", tuning=""),
+    Tuning: _names("step_size caution strides strain"),
+    Strides: _names("shared own"),
+    Pull: _names("precision mean"),
     Mixture: _names(
-        "size evidence centre_potentials leverage searched_at spanned remembered", modes="patches"
+        "size evidence centre_potentials leverage searched_at spanned pull remembered", modes="patches"
     ),
-    Mode: _names("centre discrete scale unscale log_volume energy"),
+    Mode: _names("centre discrete scale unscale widths log_volume energy"),
     Report: _names("acceptance diverged leapfrogs energy potential step_size", mode="patch"),
     Health: _names(
         "transitions acceptance leapfrogs divergences deepest_trees retunings repairs stuck_draws disagreements"
@@ -121,7 +126,20 @@ def _from_version_3(arrays: dict[str, np.ndarray], blank: AgentState) -> dict[st
     }
 
 
-UPGRADES = (_from_version_1, _from_version_2, _from_version_3)  # each leads from one version to the next
+def _from_version_4(arrays: dict[str, np.ndarray], blank: AgentState) -> dict[str, np.ndarray]:
+    """Version 4 had no caution, and its modes were dense and in the model's own coordinates."""
+    for name, node in _walk(blank):
+        if isinstance(node, Tuning | Mixture):
+            fresh = {own: np.asarray(leaf) for own, leaf in _walk(node, name) if all_leaves([leaf])}
+            added = ("caution", "strain", "shared", "own", "widths", "precision", "mean")
+            # Modes in other coordinates are of no use, and the next draw finds them again from the evidence.
+            outdated = isinstance(node, Mixture) and (node.pull.mean.size or node.modes.widths.size)
+            arrays = arrays | {own: leaf for own, leaf in fresh.items() if outdated or own.endswith(added)}
+    return arrays
+
+
+# Each leads from one version to the next.
+UPGRADES = (_from_version_1, _from_version_2, _from_version_3, _from_version_4)
 
 
 def _walk(node: Any, name: str = "") -> Iterator[tuple[str, Any]]:

@@ -12,19 +12,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tsmdp_ppl._jax.jaxprs import bind, trace, walk
+from tsmdp_ppl._jax.jaxprs import ELEMENTWISE, bind, trace, walk
 
 # A value, and where it may vary. None says that it does not depend on the arguments at all.
 _Traced = tuple[Any, Array | None]
 
-ENTRYWISE = {
-    *("abs", "add", "add_any", "and", "clamp", "convert_element_type", "eq", "exp", "expm1", "ge", "gt"),
-    *("integer_pow", "le", "log", "log1p", "logistic", "lt", "max", "min", "ne", "neg", "not", "or", "pow"),
-    *("sqrt", "square", "stop_gradient", "sub", "tanh"),
-}
 # Operations that move or add up entries, and which of their operands are the entries rather than indices.
 _LINEAR = {
-    **dict.fromkeys(("broadcast_in_dim", "concatenate", "copy", "cumsum", "pad", "reduce_sum"), slice(None)),
+    **dict.fromkeys(("broadcast_in_dim", "concatenate", "cumsum", "pad", "reduce_sum"), slice(None)),
     **dict.fromkeys(("reshape", "rev", "slice", "split", "squeeze", "stack", "tile"), slice(None)),
     **dict.fromkeys(("transpose", "unstack"), slice(None)),
     **dict.fromkeys(("dynamic_slice", "gather"), slice(1)),
@@ -69,8 +64,6 @@ def _rule(name: str, apply: Callable[..., list[Array]], values: list[Any], masks
         marked = [marks[i].astype(jnp.result_type(v)) if i in marks else v for i, v in enumerate(values)]
         return [result != 0 for result in apply(marked)]
 
-    if name in ENTRYWISE:
-        return [sum(masks, jnp.array(False))]
     if name == "mul":
         return [(masks[0] & nonzero(1)) | (masks[1] & nonzero(0))]
     if name == "div":
@@ -80,6 +73,8 @@ def _rule(name: str, apply: Callable[..., list[Array]], values: list[Any], masks
     if name == "select_n":
         differ = sum([*masks[1:], *(case != values[1] for case in values[2:])], jnp.array(False))
         return [jnp.where(masks[0], differ, jax.lax.select_n(values[0], *masks[1:]))]
+    if name in ELEMENTWISE:
+        return [sum(masks, jnp.array(False))]
     if name in _LINEAR:
         entries = range(len(values))[_LINEAR[name]]
         moved = sum((mask.any() for i, mask in enumerate(masks) if i not in entries), jnp.array(False))

@@ -8,6 +8,13 @@ import jax
 from jax.extend.core import Jaxpr, Literal
 
 Rule = Callable[[Any, list[Any]], list[Any]]  # from an equation and its operands to its results
+ELEMENTWISE = {
+    *("abs", "add", "add_any", "and", "clamp", "convert_element_type", "copy", "cos", "digamma", "div", "eq"),
+    *("erf", "erfc", "exp", "exp2", "expm1", "floor", "ge", "gt", "integer_pow", "is_finite", "le", "lgamma"),
+    *("log", "log1p", "logistic", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "pow", "rem", "round"),
+    *("rsqrt", "select_n", "sign", "sin", "sqrt", "square", "stop_gradient", "sub", "tanh", "xor"),
+}
+REDUCTIONS = {"argmax", "argmin", *(f"reduce_{kind}" for kind in ("and", "max", "min", "or", "prod", "sum"))}
 
 
 def trace(function: Callable[..., Any], *example: Any) -> tuple[Any, Any]:
@@ -87,6 +94,11 @@ def walk(
         for variable in last_used:
             del values[variable]
     return list(map(read, jaxpr.outvars))
+
+
+def pruned(closed: Any, shapes: Any) -> tuple[Any, Any]:
+    """Return what `trace` returned, without the equations that the results do not need."""
+    return trace(lambda *arguments: walk(closed, list(arguments), bind), *closed.in_avals)[0], shapes
 
 
 def numbers_held(closed: Any) -> float:

@@ -12,18 +12,23 @@ from scipy import special
 from tsmdp_ppl._jax.jaxprs import bind, is_key
 
 
-def apply(equation: Any, operands: list[Any]) -> list[Any]:
-    """Return the results of one equation of a jaxpr. One that has no rule here is left to JAX, on its own."""
+def apply(equation: Any, operands: list[Any], dtype: Any = None, **changed: Any) -> list[Any]:
+    """Return the results of one equation of a jaxpr. One that has no rule here is left to JAX, on its own.
+
+    It may be given operands of another `dtype` than it was traced with, and `changed` parameters.
+    """
     name, avals = equation.primitive.name, [variable.aval for variable in equation.outvars]
     rule = _ELEMENTWISE.get(name) or _STRUCTURAL.get(name)
     if rule is None or not all(isinstance(operand, np.ndarray) for operand in operands):
         with jax.core.eval_context():
-            return list(map(known, bind(equation, operands)))
+            return list(map(known, bind(equation, operands, **changed)))
     if name in _ELEMENTWISE:
         operands = list(map(compact, operands))
     with np.errstate(all="ignore"):
-        result = rule(*operands) if isinstance(rule, np.ufunc) else rule(*operands, **equation.params)
-        return [np.broadcast_to(np.asarray(result, avals[0].dtype), avals[0].shape)]
+        result = (
+            rule(*operands) if isinstance(rule, np.ufunc) else rule(*operands, **equation.params | changed)
+        )
+        return [np.broadcast_to(np.asarray(result, dtype or avals[0].dtype), avals[0].shape)]
 
 
 def has_rule(equation: Any) -> bool:

@@ -14,14 +14,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from tsmdp_ppl._jax.dependence import ENTRYWISE
-from tsmdp_ppl._jax.jaxprs import bind, trace, walk
+from tsmdp_ppl._jax.jaxprs import ELEMENTWISE, REDUCTIONS, bind, trace, walk
 
-_ENTRYWISE = ENTRYWISE | {
-    *("copy", "cos", "digamma", "div", "erf", "erfc", "exp2", "floor", "is_finite", "lgamma", "mul", "rem"),
-    *("round", "rsqrt", "select_n", "sign", "sin", "xor"),
-}
-_REDUCTIONS = {"argmax", "argmin", *(f"reduce_{kind}" for kind in ("and", "max", "min", "or", "prod", "sum"))}
 # For each operand, the axis to cut or None; and the parameters of the operation on the cut operands.
 _Rule = tuple[list[int | None], dict[str, Any]] | None
 
@@ -103,9 +97,9 @@ def _rule(name: str, given: dict[str, Any], shapes: list[Any], result: Any, axis
         axes = [axis if shape[axis : axis + 1] == (result[axis],) else None for shape in shapes]
         return (axes, changed) if unmixed else None
 
-    if name in _ENTRYWISE:
+    if name in ELEMENTWISE:
         return alike(True)
-    if name in _REDUCTIONS or name == "squeeze":
+    if name in REDUCTIONS or name == "squeeze":
         dropped = given["dimensions" if name == "squeeze" else "axes"]
         return [[at for at in range(len(shapes[0])) if at not in dropped][axis]], {}
     match name:

@@ -54,13 +54,13 @@ class _Centre(PointSampler):
         target = Target(self.family).given(evidence := terms.as_weights(evidence))
 
         def refit(mixture: mixtures.Mixture) -> mixtures.Mixture:
-            start = Point(mixture.modes.centre[0], mixture.modes.discrete[0])
-            return mixtures.refit(target, mixture, start, evidence, splitmix_key(key))[0]
+            return mixtures.refit(target, mixture, mixtures.heaviest(target, mixture), splitmix_key(key))[0]
 
         # The fit below follows a mode that has moved a little.
-        shares, surprise = mixtures.review(target, kept, evidence)
+        shares, surprise = mixtures.review(target, kept)
         mixture = mixtures.searching_anew(kept, surprise)
         mixture = when(stale := mixtures.is_stale(mixture, evidence), refit, mixture)
-        mode, _ = fit_mode(target, mixtures.mode_at(mixture, jnp.where(stale, 0, shares.argmax())), evidence)
-        centre = Point(mode.centre, mode.discrete)
+        target = target.under(mixture.pull)
+        mode, _ = fit_mode(target, mixtures.mode_at(mixture, jnp.where(stale, 0, shares.argmax())))
+        centre = target.to_model(Point(mode.centre, mode.discrete))
         return mixture, centre, Info(self._fault(centre, jnp.isfinite(mode.energy), evidence))

@@ -14,7 +14,7 @@ from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._planning.graph import Plan
 from tsmdp_ppl._sampling import health
-from tsmdp_ppl._util.errors import Fault, TSMDPError
+from tsmdp_ppl._util.errors import CHAIN_FAULTS, Fault, TSMDPError
 
 # The code of a fault whose cause and remedy depend on the learner. The other codes are those of `Fault`.
 _UNVERIFIED = -1
@@ -51,9 +51,9 @@ def fault_error(learner: Learner, state: Any, code: Any, where: str) -> TSMDPErr
     return TSMDPError(f"{where}: {message}" + f" (drawn: {values})" * bool(values))
 
 
-def is_unverified(code: Any) -> bool:
-    """Tell whether a fault lies in the epoch's plan, so that the observations are not to blame."""
-    return int(code) == _UNVERIFIED
+def spares_the_data(code: Any) -> bool:
+    """Tell whether a fault lies in the epoch's plan or in the chain, so that the observations are not to blame."""
+    return int(code) == _UNVERIFIED or int(code) in CHAIN_FAULTS
 
 
 def health_of(learner: Learner, state: Any) -> dict[str, Any]:

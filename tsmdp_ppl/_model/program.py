@@ -40,6 +40,7 @@ from tsmdp_ppl._model.sites import (
     support_range,
     support_text,
 )
+from tsmdp_ppl._model.spreads import spread_of
 from tsmdp_ppl._model.steps.constants import ask, remembering
 from tsmdp_ppl._model.steps.rows import HELD_PER_OUTCOME
 from tsmdp_ppl._model.steps.sites import facts_of
@@ -96,7 +97,8 @@ class Member(NamedTuple):
     rates: Array | None  # [S, A] of jumps, in continuous time
     next_states: Array | None  # [S, A, K]; None for a dense kernel, and for a step model's, which cannot vary
     log_prior: Array  # [] the density of the values or of the point, whichever was given
-    log_probs: Values  # of each site and factor, at given values
+    log_probs: Values  # of each site and factor; at a point, of the factors and other observed sites alone
+    spreads: dict[str, tuple[Array, Array]]  # for each continuous site that has a `spread_of`
     supported: Values  # [] for each site: does its distribution give its value any mass?
     bounds: Array  # [2, N] the range of each discrete entry; infinite where there is none
 
@@ -115,6 +117,7 @@ class Program(Owner):
         step: a step model's `StepFacts`, or else None.
         outcomes: how many chances one evaluation works out. A step model has more of these than slots.
             Wide working arrays, such as the terms of a tail, count as the outcomes that would take as much room.
+        has_spreads: whether a `Member` has any.
         drawable: whether `draw` follows the prior. It does not with factors, scales, masks or improper priors.
     """
 
@@ -148,9 +151,9 @@ class Program(Owner):
                 ) from error
         self.is_small = self.outcomes <= _SMALL_MODEL
         self._evaluate = Compiled(self.at_values)
-        self.derived = {
-            name: leaf.shape for name, leaf in jax.eval_shape(self.at_values, values).derived.items()
-        }
+        shapes = jax.eval_shape(self.at_values, values)
+        self.derived = {name: leaf.shape for name, leaf in shapes.derived.items()}
+        self.has_spreads = bool(shapes.spreads)
 
     def evaluate(self, values: Values) -> Any:
         """Return the `Member` that `at_values` gives, in NumPy. Call it outside `jit`."""
@@ -287,7 +290,13 @@ class Program(Owner):
 
     def _at_point(self, point: Point) -> Member:
         log_prior, trace = self._trace_at(point, self._without_data)
-        return self._member(trace, log_prior, {})
+        jacobians = {f"_{site.name}_log_det" for site in self.sites}
+        others = {
+            name: site["fn"].log_prob(site["value"]).sum()
+            for name, site in trace.items()
+            if site["type"] == "sample" and site["is_observed"] and name not in jacobians
+        }
+        return self._member(trace, log_prior, others)
 
     def _split(self, point: Point) -> tuple[Values, Values]:
         return (
@@ -316,6 +325,11 @@ class Program(Owner):
         # NumPyro clamps a chance of 0 or 1, which enough data would outweigh.
         masses = {name: has_mass(site) for name, site in trace.items() if site["type"] == "sample"}
         kernel = trace["J"]["fn"]
+        spreads = {
+            site.name: spread_of(priors[site.name], site.free_shape)
+            for site in self.sites
+            if not (site.discrete or "_control_flow_done" in trace[site.name])
+        }
         return Member(
             values=values,
             derived={
@@ -332,6 +346,7 @@ class Program(Owner):
                 (jnp.where(mass, 0.0, -jnp.inf) for mass in masses.values() if mass is not True), log_prior
             ),
             log_probs=log_probs,
+            spreads={name: spread for name, spread in spreads.items() if spread},
             supported={
                 name: jnp.all(priors[name].support(value)) & masses[name] for name, value in values.items()
             },

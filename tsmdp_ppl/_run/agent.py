@@ -33,9 +33,8 @@ from tsmdp_ppl._model.visibility import require_learnable
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._run import agent_concerns
 from tsmdp_ppl._run.live import MAX_PENDING, absorb, batch_of, live_action, next_epoch, take_in
-from tsmdp_ppl._sampling import health
 from tsmdp_ppl._util.checks import finite_number, read_only, whole_number
-from tsmdp_ppl._util.errors import TSMDPError, warn
+from tsmdp_ppl._util.errors import TSMDPError
 
 _Named = int | str | Mapping[str, Any]
 
@@ -279,7 +278,6 @@ class Agent:
         self._layout = self._family.layout
         self._states, self._actions = self._layout.states, self._layout.actions
         self._slots: dict[tuple[Any, ...], int] = {}
-        self._warned: set[str] = set()
         self._reached = None
         if needs_truth(learner):
             raise TSMDPError(
@@ -301,12 +299,7 @@ class Agent:
         return next_epoch(self._learner, absorb(self._learner, self._current, batch))
 
     def _adopt(self, agent: AgentState) -> None:
-        """Warnings come first, since a filter may turn them into errors."""
         clock = jax.tree.map(lambda field: field.item(), agent.clock)
-        for concern in health.concerns(health_of(self._learner, agent.memory), int(clock.epochs)):
-            if concern not in self._warned:
-                self._warned.add(concern)
-                warn(f"by epoch {clock.epochs}, {concern}")
         self._settled, self._pending, self._clock = agent, [], clock
         self._visits, self._policy = np.array(agent.history.visits), read_only(np.array(agent.policy))
 

@@ -1,12 +1,11 @@
 """What a simulation refuses before it starts, and what it warns of once it has ended."""
 
-import collections
 import dataclasses
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from tsmdp_ppl._io.runs_file import CURVES, Outcome
+from tsmdp_ppl._io.runs_file import Outcome
 from tsmdp_ppl._learners.base import Learner, rule_of
 from tsmdp_ppl._learners.epochs import Return
 from tsmdp_ppl._learners.known_rewards import KnownRewards, needs_truth, told_slot_rewards
@@ -17,7 +16,6 @@ from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._planning.dead_ends import misfit
 from tsmdp_ppl._run.environment import aligned_probs
 from tsmdp_ppl._run.scenario import Scenario
-from tsmdp_ppl._sampling import health
 from tsmdp_ppl._util.errors import TSMDPError
 
 _STALLED = (
@@ -55,20 +53,8 @@ def checked_learner(learner: Learner, scenario: Scenario, truths: Mapping[int, t
 
 
 def concerns(learner: Learner, outcomes: list[Outcome], horizon: int) -> Iterator[str]:
-    """Yield the warnings about the sampler's health, and about epochs under the paper's rule that did not end."""
-    affected: dict[str, list[int]] = collections.defaultdict(list)
-    epochs = [int(outcome.records[-1, CURVES.index("epochs")]) for outcome in outcomes]
-    for outcome, begun in zip(outcomes, epochs, strict=True):
-        found = health.concerns(outcome.numbers, begun)
-        if isinstance(rule_of(learner), Return) and outcome.numbers["longest_epoch"] >= max(200, horizon / 4):
-            found = [*found, _STALLED]
-        for concern in found:
-            affected[concern].append(outcome.seed)
-    for concern, where in affected.items():
-        listed = ", ".join(map(str, where[:8])) + ", ..." * (len(where) > 8)
-        yield f"in {len(where)} of {len(outcomes)} seeds ({listed}), {concern}"
-    # Trouble that is too rare to stand out in one short run still biases the mean of many.
-    pooled = {name: sum(outcome.numbers[name] for outcome in outcomes) for name in outcomes[0].numbers}
-    for concern in health.concerns(pooled, sum(epochs)):
-        if concern not in affected:
-            yield f"over all seeds together, {concern}"
+    """Yield a warning if an epoch under the paper's rule did not end."""
+    stalled = [one.seed for one in outcomes if one.numbers["longest_epoch"] >= max(200, horizon / 4)]
+    if stalled and isinstance(rule_of(learner), Return):
+        listed = ", ".join(map(str, stalled[:8])) + ", ..." * (len(stalled) > 8)
+        yield f"in {len(stalled)} of {len(outcomes)} seeds ({listed}), {_STALLED}"

@@ -19,7 +19,7 @@ from tsmdp_ppl._jax.precision import float64
 from tsmdp_ppl._jax.trees import picked, to_numpy
 from tsmdp_ppl._learners.base import Learner, strategy_of
 from tsmdp_ppl._learners.clock import Clock, begun
-from tsmdp_ppl._learners.diagnostics import fault_code, fault_error, is_unverified
+from tsmdp_ppl._learners.diagnostics import fault_code, fault_error, spares_the_data
 from tsmdp_ppl._learners.drawing import Drawn
 from tsmdp_ppl._learners.known_rewards import KnownRewards
 from tsmdp_ppl._learners.policies import drawn_action
@@ -58,7 +58,7 @@ def next_epoch(learner: Learner, agent: AgentState) -> AgentState:
     clock = to_numpy(begun(agent.clock._replace(ended=np.True_)))  # type: ignore[arg-type]
     if fault := fault_code(layout, plan, np.asarray(run.fault)[0]):
         error = fault_error(learner, memory, fault, f"epoch {clock.epochs}")
-        raise TSMDPError(f"{error}. {_CARRYING_ON}") if is_unverified(fault) else error
+        raise TSMDPError(f"{error}. {_CARRYING_ON}") if spares_the_data(fault) else error
     return agent._replace(memory=memory, policy=plan.policy, visits_before=agent.history.visits, clock=clock)
 
 

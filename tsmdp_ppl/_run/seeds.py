@@ -30,6 +30,7 @@ from tsmdp_ppl._run.environment import Environment, blank_environment, environme
 from tsmdp_ppl._run.scenario import Scenario
 from tsmdp_ppl._run.simulator import MAX_CHECKPOINTS, NOISE_STEPS, Course, first_position
 from tsmdp_ppl._util.checks import require_memory
+from tsmdp_ppl._util.errors import Fault, TSMDPError
 from tsmdp_ppl._util.machine import cores
 from tsmdp_ppl._util.progress_bar import progress_bar
 from tsmdp_ppl._util.threads import on_threads
@@ -222,7 +223,9 @@ class Player:
         return run, block_of(current, width)
 
     def _outcome(self, run: Run, job: Job) -> Outcome:
-        clock = run.clock
+        clock, health = run.clock, health_of(self._learner, run.memory)
+        if health.get("disagreements"):
+            raise TSMDPError(f"seed {job.seed}: its earlier draws lacked a mode; {Fault.MANY_MODES.message}")
         return Outcome(
             seed=job.seed,
             gains=np.array([environment.gain for environment in job.environments]),
@@ -231,6 +234,6 @@ class Player:
             numbers={
                 "epochs_cut": int(clock.cut),
                 "longest_epoch": int(max(clock.longest_length, clock.length)),
-                **health_of(self._learner, run.memory),
+                **health,
             },
         )

@@ -1,22 +1,11 @@
-"""A chain's running totals, as diagnostics and as warnings."""
+"""A chain's running totals, as diagnostics."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tsmdp_ppl._jax.trees import picked
 from tsmdp_ppl._sampling.base import Health, Report, SamplerState
-from tsmdp_ppl._sampling.mixture import is_funnel
-
-_REMEDY = (
-    "raise target_accept_prob, reparameterize the model (non-centred hierarchies, no hard edges), "
-    "or put it on a grid"
-)
-_MODES_REMEDY = (
-    "remove the symmetry that makes the modes (order interchangeable sites, fix a sign, keep an angle to one "
-    "period), narrow the prior, or put the model on a grid"
-)
 
 
 def summary(states: Sequence[SamplerState]) -> dict[str, Any]:
@@ -26,15 +15,12 @@ def summary(states: Sequence[SamplerState]) -> dict[str, Any]:
     totals = {
         name: sum(np.sum(getattr(s.info.health, name)).item() for s in states) for name in Health._fields
     }
-    mixtures = [
-        picked(state.kept.mixture, at) for state in states for at in np.ndindex(state.info.fault.shape)
-    ]
     transitions = max(totals["transitions"], 1)
     return {
         "nuts_transitions": totals["transitions"],
         "mean_acceptance": totals["acceptance"] / transitions,
         "mean_leapfrogs": totals["leapfrogs"] / transitions,
-        "funnels": sum(map(is_funnel, mixtures)),
+        "funnels": sum(int(np.sum(np.asarray(state.kept.tuning.caution) > 0)) for state in states),
         **{name: totals[name] for name in Health._fields[3:]},
     }
 
@@ -49,24 +35,3 @@ def arviz_statistics(report: Report) -> dict[str, Any]:
         "acceptance_rate": report.acceptance,
         "step_size": report.step_size,
     }
-
-
-def concerns(health: Mapping[str, Any], draws: int) -> list[str]:
-    """Return the findings of `summary` that make the draws doubtful."""
-    if (transitions := health.get("nuts_transitions")) is None:
-        return []
-    checks = [
-        (health["stuck_draws"] > 0, "NUTS was stuck and could not be repaired (see stuck_draws)"),
-        # A chain that shuns a funnel's neck diverges only once in a thousand transitions or so.
-        (health["divergences"] > 2 + transitions / 10_000, "NUTS transitions diverged (see divergences)"),
-        (health["deepest_trees"] > transitions / 100, "NUTS often hit its depth limit (see deepest_trees)"),
-        (
-            health["funnels"] > 0,
-            "the posterior narrows like a funnel, whose neck NUTS seldom reaches (see funnels)",
-        ),
-        (health["repairs"] > 2 + draws / 50, "NUTS needed repair in over 2% of draws (see repairs)"),
-    ]
-    missed = "fresh searches from the prior found modes that the chain was missing (see disagreements)"
-    findings = [(finding, _REMEDY) for found, finding in checks if found]
-    findings += [(missed, _MODES_REMEDY)] * bool(health["disagreements"])
-    return [f"{finding}, so draws may not follow the posterior; {remedy}" for finding, remedy in findings]

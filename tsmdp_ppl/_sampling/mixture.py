@@ -18,13 +18,26 @@ from tsmdp_ppl._jax.flow import choose, log_or_minus_infinity
 from tsmdp_ppl._jax.trees import picked
 from tsmdp_ppl._model.data import empty_history
 from tsmdp_ppl._model.program import Point
-from tsmdp_ppl._sampling.modes import Mode, fit_mode, leverage, small_mode, squared_distance
+from tsmdp_ppl._sampling.chart import Pull
+from tsmdp_ppl._sampling.gaussians import (
+    Mode,
+    Strides,
+    axes,
+    coloured,
+    slopes_in,
+    small_mode,
+    squared_distance,
+    whitened,
+    widened,
+)
+from tsmdp_ppl._sampling.modes import fit_mode, leverage
 from tsmdp_ppl._sampling.target import Target
 from tsmdp_ppl._sampling.variates import draw_index
 
 NEAR, FAR = 1.5, 10  # of a `surprise`
 _FEW_COORDINATES = 32
-_MAX_SEARCHES = 256  # while no point with any mass has been found
+_MAX_SEARCHES = 256
+_HEAVY = 5  # a mode has real mass if its energy is within this of the least
 
 
 class Mixture(NamedTuple):
@@ -32,20 +45,24 @@ class Mixture(NamedTuple):
     size: Array  # []
     evidence: History  # at the last refit, without any spans
     centre_potentials: Array  # [M] under that evidence
-    leverage: Array  # [D, S, A] the largest among the modes that matter
+    leverage: Array  # [P, S, A] the largest among the modes that matter
     searched_at: Array  # [] the number of transitions at the last wide search; -1 before the first
     spanned: Array  # [] the weight that the spans had then
+    pull: Pull  # it sets the modes' coordinates
     remembered: Any = None  # [] if the system changes, the share of that evidence that has not faded
 
 
 def empty_mixture(target: Target) -> Mixture:
     """Return the mixture with no modes, in NumPy."""
     room, size = 16 if target.size <= _FEW_COORDINATES else 4, target.size
-    blank = small_mode(Point._make([np.zeros(size), np.zeros(target.family.bounds.shape[1], dtype=np.int64)]))
+    origin = Point._make([np.zeros(size), np.zeros(target.family.bounds.shape[1], dtype=np.int64)])
+    blank = small_mode(origin, target.shared)
     modes = jax.tree.map(lambda field: np.repeat(field[None], room, axis=0), blank)
     evidence = terms.as_weights(empty_history(target.family))
-    tables = evidence, np.zeros(room), np.zeros((size, *evidence.visits.shape))
-    return Mixture._make([modes, np.array(0), *tables, np.array(-1.0), np.array(0.0), None])
+    tables = evidence, np.zeros(room), np.zeros((len(axes(size, target.shared)), *evidence.visits.shape))
+    return Mixture._make(
+        [modes, np.array(0), *tables, np.array(-1.0), np.array(0.0), target.chart.no_pull(), None]
+    )
 
 
 def mode_at(mixture: Mixture, index: Array) -> Mode:
@@ -64,17 +81,18 @@ def is_stale(mixture: Mixture, evidence: History) -> Array:
 
 
 def _growth(mixture: Mixture, evidence: History) -> Array:
-    """Return `[D]`: the share by which the evidence since the refit may have raised the precision along each axis."""
+    """Return `[P]`: the share by which the evidence since the refit may have raised the precision along each axis."""
     return jnp.sum(mixture.leverage * (terms.visits(evidence) - terms.visits(mixture.evidence)), axis=(1, 2))
 
 
-def review(target: Target, mixture: Mixture, evidence: History) -> tuple[Array, Array]:
+def review(target: Target, mixture: Mixture) -> tuple[Array, Array]:
     """Return `[M]`, each mode's estimated share of the posterior now, and the *surprise* since the last refit.
 
     The surprise is how many standard deviations the new evidence has moved the posterior, beyond chance. It is
     infinite if the mass has moved to another mode, or there are new spans. It depends on the data alone, since a rule
     that looked at the chain's position would bias the draws.
     """
+    target, evidence, basis = target.under(mixture.pull), target.evidence, axes(target.size, target.shared)
     kept = 1.0 if mixture.remembered is None else mixture.remembered
     new = jax.tree.map(lambda now, then: now - kept * then, evidence.without_spans(), mixture.evidence)
     # With one mode there is nothing to weigh.
@@ -87,23 +105,29 @@ def review(target: Target, mixture: Mixture, evidence: History) -> tuple[Array, 
         )
 
     def measure(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        """Find a centre's potential or, last, the new evidence's pull. One copy of the model serves for both."""
+        """Find a centre's potential or, last, the new evidence's slope. One copy of the model serves for both."""
         potentials, weighing = carry[0], index < weighed
         mode = mode_at(mixture, jnp.where(weighing, index, shares(potentials).argmax()))
         given = terms.with_spans(
             choose(weighing, evidence.without_spans(), new), evidence.spans, 1.0 * weighing
         )
-        value, pull = jax.value_and_grad(target.potential)(mode.centre, mode.discrete, given, weighing)
-        slope = jnp.where(jnp.isfinite(value), jnp.sum(pull[:, None] * mode.scale, axis=0), jnp.nan)
+        value, gradient = jax.value_and_grad(target.potential)(mode.centre, mode.discrete, given, weighing)
+        slope = jnp.where(jnp.isfinite(value), jnp.sum(basis * slopes_in(mode, gradient), axis=1), jnp.nan)
         return jnp.where(weighing & (jnp.arange(len(potentials)) == index), value, potentials), slope
 
-    first = jnp.zeros_like(mixture.centre_potentials), jnp.zeros(target.size)
+    first = jnp.zeros_like(mixture.centre_potentials), jnp.zeros(len(basis))
     potentials, slope = lax.fori_loop(0, weighed + 1, measure, first)
     estimated = shares(potentials)
     # If the new evidence is like the old, the variance of this slope is the growth of the precision.
     beyond = jnp.max(slope**2 - 16 * jnp.abs(_growth(mixture, evidence)), initial=0.0)
     overtaken = ~(estimated[0] > fitted_shares(mixture)[0] / 50) | _has_new_spans(mixture, evidence)
     return estimated, jnp.where(overtaken | ~jnp.isfinite(slope).all(), jnp.inf, jnp.sqrt(beyond))
+
+
+def has_news(mixture: Mixture, evidence: History) -> Array:
+    """Tell whether there is anything to `review`."""
+    changed = jax.tree.map(lambda now, then: (now != then).any(), evidence.without_spans(), mixture.evidence)
+    return jnp.array([*jax.tree.leaves(changed), _has_new_spans(mixture, evidence)]).any() | (mixture.size == 0)
 
 
 def _has_new_spans(mixture: Mixture, evidence: History) -> Any:
@@ -126,39 +150,68 @@ def _search_due(mixture: Mixture, total: Array) -> Array:
     return (mixture.searched_at < 0) | (total >= jnp.maximum(2 * mixture.searched_at, 8))
 
 
-def refit(
-    target: Target, mixture: Mixture, chain: Point, evidence: History, key: Array
-) -> tuple[Mixture, Array, Array]:
+def refit(target: Target, mixture: Mixture, chain: Point, key: Array) -> tuple[Mixture, Array, Array]:
     """Refit the known modes, then search from the chain's position, from fresh points, and from the discrete
-    neighbours of the modes found.
+    neighbours of the modes found. The chain's position is a point of the model's.
 
-    Also tells whether a mode with real mass has been missing, or there are more of them than there is room for,
-    and gives the potential at the chain's position.
+    Also tells whether a mode with real mass has been missing, and gives the potential at that position.
     """
+    if not target.chart.levels:
+        return _refit(target, mixture, chain, key)
+
+    def again(number: Array, last: Any) -> tuple[Mixture, Array, Array]:
+        found, missed, potential = _refit(target, _recharted(target, last[0], chain), chain, key)
+        return found, jnp.where(number == 0, missed, last[1]), potential
+
+    # The chart is fitted around the heaviest mode, so it is fitted again if that may have been far off.
+    first = mixture, jnp.array(False), jnp.zeros(())
+    return lax.fori_loop(0, 1 + (mixture.searched_at < 0), again, first)
+
+
+def heaviest(target: Target, mixture: Mixture) -> Point:
+    """Return the centre of the heaviest mode, as a point of the model's."""
+    return target.under(mixture.pull).to_model(Point(mixture.modes.centre[0], mixture.modes.discrete[0]))
+
+
+def _recharted(target: Target, mixture: Mixture, chain: Point) -> Mixture:
+    old, modes = target.under(mixture.pull), mixture.modes
+    new = target.under(old.pull_at(choose(mixture.size > 0, heaviest(target, mixture), chain)))
+    centres = lax.map(lambda at: new.from_model(old.to_model(at)), Point(modes.centre, modes.discrete))
+    return mixture._replace(modes=modes._replace(centre=centres.free), pull=new.pull)
+
+
+def _refit(target: Target, mixture: Mixture, chain: Point, key: Array) -> tuple[Mixture, Array, Array]:
+    target, evidence = target.under(mixture.pull), target.evidence
     room, moves = len(mixture.centre_potentials), 2 * len(chain.discrete)
     total = terms.visits(evidence).sum()
     wide = _search_due(mixture, total)
     leap = total >= 4 * mixture.searched_at
-    last_fresh = mixture.size + jnp.where(wide, jnp.where(leap, 3 * room, room), room // 8)
+    planned = mixture.size + jnp.where(wide, jnp.where(leap, 3 * room, room), room // 8)
 
-    def search(carry: tuple[Array, Mode, Array]) -> tuple[Array, Mode, Array]:
-        index, found, fresh = carry
+    def search(carry: tuple[Array, Mode, Array, Array]) -> tuple[Array, Mode, Array, Array]:
+        index, found, fresh, last_fresh = carry
         # Fresh points come in mirrored pairs, since a sign that the data cannot see is the commonest second mode.
         pair, mirrored = jnp.divmod(index - mixture.size - 1, 2)
         lost = jnp.isinf(found.energy.min()) & (index > last_fresh)
         reach = jnp.where(lost, 2.0 ** (1 + pair % 4), 1.0)
         free, discrete = target.anywhere(key, pair, (pair % 3 == 2) | (lost & (pair % 3 == 1)), reach)
         point = choose(index == mixture.size, chain, Point(jnp.where(mirrored, -free, free), discrete))
+        point = target.from_model(point)
         if moves:
             exploring = (index > last_fresh) & jnp.isfinite(found.energy.min())
             point = choose(exploring, _neighbour(found, index - last_fresh - 1), point)
-        start = choose(index < mixture.size, mode_at(mixture, index), small_mode(point))
-        mode, converged = fit_mode(target, start, evidence)
+        start = choose(index < mixture.size, mode_at(mixture, index), small_mode(point, target.shared))
+        mode, converged = fit_mode(target, start)
         found, is_new = _insert(found, mode, converged)
-        return index + 1, found, fresh | (is_new & (index > mixture.size))
+        is_new &= index > mixture.size
+        # While fresh points still find heavy modes, there are likely to be more.
+        heavy = _heavy(found)
+        goes_on = (is_new & heavy).any() & ~heavy.all() & (index <= last_fresh) & (heavy.sum() > 1)
+        extended = jnp.maximum(last_fresh, jnp.minimum(index + 4 * heavy.sum(), _MAX_SEARCHES))
+        return index + 1, found, fresh | is_new, jnp.where(goes_on, extended, last_fresh)
 
-    def unfinished(carry: tuple[Array, Mode, Array]) -> Array:
-        index, found, _ = carry
+    def unfinished(carry: tuple[Array, Mode, Array, Array]) -> Array:
+        index, found, _, last_fresh = carry
         size = jnp.isfinite(found.energy).sum()
         neighbours = wide * jnp.minimum(moves * size, 4 * room)
         return (index <= last_fresh + neighbours) | ((size == 0) & (index < _MAX_SEARCHES))
@@ -167,12 +220,15 @@ def refit(
         jnp.array(0),
         jax.tree.map(jnp.asarray, empty_mixture(target).modes),
         jnp.zeros(room, dtype=bool),
+        planned,
     )
-    _, found, fresh = lax.while_loop(unfinished, search, first)
+    _, found, fresh, _ = lax.while_loop(unfinished, search, first)
     found, fresh = picked((found, fresh), jnp.argsort(found.energy))
     size, centres = jnp.isfinite(found.energy).sum(), Point(found.centre, found.discrete)
     # One copy of the model serves for the centres now, for those that fresh searches found then, and for the chain.
-    points = jax.tree.map(lambda many, one: jnp.concatenate([many, many, one[None]]), centres, chain)
+    points = jax.tree.map(
+        lambda many, one: jnp.concatenate([many, many, one[None]]), centres, target.from_model(chain)
+    )
     wanted = jnp.concatenate([(jnp.arange(room) < size) & (size > 1), fresh, np.ones(1, dtype=bool)])
     weight = terms.span_weight(evidence)
 
@@ -185,9 +241,6 @@ def refit(
     now, then, at_chain = jnp.split(_potentials(target, points, wanted, evidence_for), [room, 2 * room])
     missed = jnp.any(fresh & jax.vmap(_was_missing, (None, 0, 0))(mixture, found, then))
     missed &= jnp.logical_not(_has_new_spans(mixture, evidence))
-    missed |= jnp.any(~_within_reach(picked(found, 0), found.centre)) & (
-        found.energy[-1] < found.energy[0] + 2
-    )
     mixture = mixture._replace(
         modes=found,
         size=size,
@@ -227,20 +280,35 @@ def _insert(found: Mode, mode: Mode, converged: Array) -> tuple[Mode, Array]:
 
 
 def _within_reach(mode: Mode, free: Array) -> Array:
-    return squared_distance(mode, free) < 12 + 2 * free.shape[-1]
+    return squared_distance(mode, free) < _reach(free.shape[-1])
 
 
-def is_funnel(mixture: Mixture) -> bool:
-    """Tell, in NumPy, whether a mode with real mass lies inside a far wider one, as in a funnel."""
-    if mixture.size < 2:
-        return False
-    heavy = np.asarray(mixture.modes.energy) < np.min(mixture.modes.energy) + 3
-    modes = jax.tree.map(lambda field: np.asarray(field)[heavy], mixture.modes)
-    # [wide, narrow]
-    offsets = np.einsum("wij,wnj->wni", modes.unscale, modes.centre - modes.centre[:, None])
-    inside = np.sum(offsets**2, axis=-1) < 12 + 2 * offsets.shape[-1]
-    inside &= np.all(modes.discrete == modes.discrete[:, None], axis=-1)
-    return bool(np.any(inside & (modes.log_volume < modes.log_volume[:, None] - 2)))
+def _reach(size: int) -> int:
+    """Return the squared distance from a mode's centre within which its draws lie."""
+    return 12 + 2 * size
+
+
+def _heavy(modes: Mode) -> Array:
+    return modes.energy < modes.energy.min() + _HEAVY
+
+
+def is_full(mixture: Mixture) -> Array:
+    """Tell whether heavy modes fill the mixture, so that others are likely to be left out."""
+    return _heavy(mixture.modes).all()
+
+
+def is_connected(mixture: Mixture, strides: Strides) -> Array:
+    """Tell whether a chain can walk between all the heavy modes. They are then pieces of one, as along a ridge."""
+    modes, heavy = mixture.modes, _heavy(mixture.modes)
+    top = picked(modes, 0)
+    distances = jnp.sum(whitened(widened(top, strides), modes.centre[:, None] - modes.centre) ** 2, axis=-1)
+    # Strides that are far longer than a mode is wide follow a ridge, and they understate how far it bends.
+    growth = jnp.concatenate([jnp.diag(top.unscale @ strides.shared @ top.unscale.T), strides.own / top.widths**2])
+    reach = _reach(len(top.centre)) * jnp.clip(growth.max() / 4, 1, 100)
+    near = _within_reach(modes, modes.centre[:, None]) | (distances < reach)
+    near = (near | near.T) & heavy
+    reached = lax.fori_loop(0, len(heavy), lambda _, reached: (near & reached[:, None]).any(axis=0), near[0])
+    return (reached == heavy).all()
 
 
 def _was_missing(mixture: Mixture, mode: Mode, potential: Array) -> Array:
@@ -294,7 +362,7 @@ def propose(mixture: Mixture, weights: Array, key: Array) -> Point:
     up, down = jnp.floor(
         jax.random.exponential(stray_key, (2, discrete_size)) / -np.log(_stray(discrete_size))
     )
-    return Point(mode.centre + jnp.sum(mode.scale * student, axis=1), mode.discrete + (up - down).astype(int))
+    return Point(mode.centre + coloured(mode, student), mode.discrete + (up - down).astype(int))
 
 
 def log_proposal(mixture: Mixture, weights: Array, point: Point) -> Any:

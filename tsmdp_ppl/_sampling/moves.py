@@ -7,36 +7,36 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.nn import logsumexp
 
-from tsmdp_ppl._evidence.history import History
-from tsmdp_ppl._jax.flow import choose
+from tsmdp_ppl._jax.flow import choose, when
 from tsmdp_ppl._jax.keys import uniform
 from tsmdp_ppl._jax.numpyro_parts import nuts_transition
 from tsmdp_ppl._jax.trees import picked
 from tsmdp_ppl._model.program import Point
 from tsmdp_ppl._sampling.base import Report
+from tsmdp_ppl._sampling.gaussians import Strides, coloured, slopes_in, stride_of, widened
 from tsmdp_ppl._sampling.mixture import Mixture, log_proposal, mode_at, propose
 from tsmdp_ppl._sampling.target import Target
 from tsmdp_ppl._sampling.variates import draw_index
 
-MAX_TREE_DEPTH = 10
+MAX_TREE_DEPTH = 13
 
 
 def sweep(
     target: Target,
     mixture: Mixture,
     weights: Array,
-    evidence: History,
     point: Point,
     step_size: Array,
+    strides: Strides,
     key: Array,
-) -> tuple[Point, Report]:
-    """Jump between modes, update each discrete entry, and then make a NUTS transition."""
+) -> tuple[Point, Report, Strides]:
+    """Jump between modes, update each discrete entry, and then make a NUTS transition, whose stride is returned too."""
     jump_key, discrete_key, nuts_key = jax.random.split(key, 3)
     known: Any
-    point, known = _jump(target, mixture, weights, evidence, point, jump_key)
+    point, known = _jump(target, mixture, weights, point, jump_key)
     if len(point.discrete):
-        point, known = _update_discrete(target, evidence, point, known[0], discrete_key), None
-    return _nuts(target, mixture, weights, evidence, point, known, step_size, nuts_key)
+        point, known = _update_discrete(target, point, known[0], discrete_key), None
+    return _nuts(target, mixture, weights, point, known, step_size, strides, nuts_key)
 
 
 def _accepts(key: Array, log_ratio: Array) -> Array:
@@ -44,7 +44,7 @@ def _accepts(key: Array, log_ratio: Array) -> Array:
 
 
 def _jump(
-    target: Target, mixture: Mixture, weights: Array, evidence: History, point: Point, key: Array
+    target: Target, mixture: Mixture, weights: Array, point: Point, key: Array
 ) -> tuple[Point, tuple[Array, Array]]:
     """Run Metropolis-Hastings with the mixture as an independent proposal. Also give the potential and its gradient."""
     proposal_key, accept_key = jax.random.split(key)
@@ -52,7 +52,7 @@ def _jump(
     both = jax.tree.map(lambda *pair: jnp.stack(pair), point, proposal)
     known, densities = lax.map(
         lambda at: (
-            jax.value_and_grad(target.potential)(at.free, at.discrete, evidence),
+            jax.value_and_grad(target.potential)(at.free, at.discrete),
             logsumexp(log_proposal(mixture, weights, at)),
         ),
         both,
@@ -62,7 +62,7 @@ def _jump(
     return choose(jumped, (proposal, picked(known, 1)), (point, picked(known, 0)))
 
 
-def _update_discrete(target: Target, evidence: History, point: Point, potential: Array, key: Array) -> Point:
+def _update_discrete(target: Target, point: Point, potential: Array, key: Array) -> Point:
     """Run Metropolis on each entry in turn, by a step of random size or a uniform draw from a finite range."""
 
     def update(carry: tuple[Array, Array], inputs: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
@@ -75,7 +75,7 @@ def _update_discrete(target: Target, evidence: History, point: Point, potential:
         anywhere = jnp.isfinite(high - low) & ((kind < 0.5) | (high - low < 4))
         value = jnp.where(anywhere, low + jnp.floor(place * (high - low + 1)), discrete[index] + step)
         proposal = jnp.where(jnp.arange(len(discrete)) == index, value.astype(int), discrete)
-        proposed = target.potential(point.free, proposal, evidence)
+        proposed = target.potential(point.free, proposal)
         return choose(_accepts(accept_key, potential - proposed), (proposal, proposed), carry), None
 
     size = len(point.discrete)
@@ -87,32 +87,36 @@ def _nuts(
     target: Target,
     mixture: Mixture,
     weights: Array,
-    evidence: History,
     point: Point,
     known: tuple[Array, Array] | None,
     step_size: Array,
+    strides: Strides,
     key: Array,
-) -> tuple[Point, Report]:
+) -> tuple[Point, Report, Strides]:
     """Make a NUTS transition, in the coordinates in which the nearby mode is a standard normal.
 
-    `known` is the potential at `point` and its gradient, if those are at hand.
+    If there are any `strides`, the heaviest mode serves everywhere instead, and they widen it. `known` is the potential
+    at `point` and its gradient, if those are at hand.
     """
     mode_key, nuts_key, accept_key = jax.random.split(key, 3)
     before = jax.nn.log_softmax(log_proposal(mixture, weights, point))
-    index = draw_index(mode_key, before)
-    scale = mode_at(mixture, index).scale
+    index, is_wide = draw_index(mode_key, before), strides.shared.any() | strides.own.any()
+    metric = when(is_wide, lambda _: widened(picked(mixture.modes, 0), strides), mode_at(mixture, index))
 
     def moved(by: Array) -> Point:
-        return Point(point.free + jnp.sum(scale * by, axis=1), point.discrete)
+        return Point(point.free + coloured(metric, by), point.discrete)
 
     def potential(by: Array) -> Array:
-        return target.potential(*moved(by), evidence)
+        return target.potential(*moved(by))
 
     origin = jnp.zeros(target.size)
-    start = jax.value_and_grad(potential)(origin) if known is None else (known[0], known[1] @ scale)
+    start = (
+        jax.value_and_grad(potential)(origin) if known is None else (known[0], slopes_in(metric, known[1]))
+    )
     end = nuts_transition(potential, (origin, start[0], start[1]), step_size, MAX_TREE_DEPTH, nuts_key)
-    # The metric was chosen by position, so the reverse move must be as likely to choose it.
-    after = jax.nn.log_softmax(log_proposal(mixture, weights, moved(end.z)))
-    kept = _accepts(accept_key, after[index] - before[index])
-    point, reached = choose(kept, (moved(end.z), end.potential_energy), (point, start[0]))
-    return point, Report(end.accept_prob, end.diverging, end.num_steps, end.energy, reached, index, step_size)
+    # If the metric was chosen by position, the reverse move must be as likely to choose it.
+    after = jax.nn.log_softmax(log_proposal(mixture, weights, moved(end.position)))
+    kept = is_wide | _accepts(accept_key, after[index] - before[index])
+    point, reached = choose(kept, (moved(end.position), end.potential), (point, start[0]))
+    report = Report(end.acceptance, end.diverged, end.leapfrogs, end.energy, reached, index, step_size)
+    return point, report, stride_of(metric, coloured(metric, end.position))

@@ -16,12 +16,11 @@ from tsmdp_ppl._model.data import checked_history, empty_history
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.visibility import require_learnable
 from tsmdp_ppl._parametric import ParametricMDP, family_of
-from tsmdp_ppl._sampling import health
 from tsmdp_ppl._sampling.base import BaseSampler, SamplerState
 from tsmdp_ppl._sampling.enumeration import enumeration
 from tsmdp_ppl._sampling.nuts import ACCEPTANCE, Nuts
 from tsmdp_ppl._util.checks import chance, whole_number
-from tsmdp_ppl._util.errors import Fault, TSMDPError, unknown, warn
+from tsmdp_ppl._util.errors import Fault, TSMDPError, unknown
 
 SAMPLERS = ("auto", "exact", "nuts")
 
@@ -41,7 +40,7 @@ class Sampler:
         target_accept_prob: float = ACCEPTANCE,
     ) -> None:
         self._family = family_of(mdp, "Sampler")
-        self._sampler, self._sweeps = sampler_for(self._family, sampler, sweeps, target_accept_prob), sweeps
+        self._sampler = sampler_for(self._family, sampler, sweeps, target_accept_prob)
 
     def start(self) -> SamplerState:
         """Return the state before the first draw, which is a pytree of arrays."""
@@ -52,8 +51,9 @@ class Sampler:
     ) -> tuple[SamplerState, dict[str, Array]]:
         """Return the next state, and values by site from the posterior given `history`, which holds all the data.
 
-        If no value explains the data, that is an error. Under `jit` the values are NaN or -1 instead, and `simulate`
-        and `Agent` raise the error when they find this state in a learner's.
+        If no value explains the data, or the draws cannot be made right, that is an error.
+        Under `jit` the values are NaN or -1 instead, and `simulate` and `Agent` raise the error when they find this
+        state in a learner's.
         """
         if not (isinstance(state, SamplerState) and isinstance(history, History)):
             raise TSMDPError("draw needs the state from start() or from the last draw, and then a tp.History")
@@ -87,15 +87,7 @@ class Sampler:
         state, values = to_numpy(_compiled_draw(self._sampler, before, history, key))
         if state.info.fault:
             raise TSMDPError(Fault(state.info.fault).message)
-        known = self._concerns(before)
-        for concern in self._concerns(state):
-            if concern not in known:
-                warn(concern)
         return state, values
-
-    def _concerns(self, state: SamplerState) -> list[str]:
-        found = health.summary([state])
-        return health.concerns(found, found.get("nuts_transitions", 0) // self._sweeps)
 
 
 def sampler_for(family: Family, name: str, sweeps: Any, acceptance: Any) -> BaseSampler:

@@ -6,16 +6,23 @@ import inspect
 import os
 import warnings
 from collections.abc import Iterable
+from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class TSMDPError(ValueError):
-    """Bad input, or a result that the library could not verify. The message names the cause."""
+    """Bad input, or a result that the library could not verify. The message names the cause.
+
+    Attributes:
+        posterior: if `fit` could not make its draws right, those draws, to study in ArviZ. Otherwise it is None.
+    """
+
+    posterior: Any = None
 
 
 class TSMDPWarning(UserWarning):
-    """A result was returned, and there is a reason to doubt it. The message names the remedy."""
+    """A result is right, but incomplete. The message names the remedy."""
 
 
 class Fault(enum.IntEnum):
@@ -26,13 +33,30 @@ class Fault(enum.IntEnum):
     BAD_DRAW = 2
     BAD_POLICY = 3
     TOO_MANY_JUMPS = 4
+    STUCK = 5
+    DIVERGENT = 6
+    MANY_MODES = 7
 
     @property
     def message(self) -> str:
         return _FAULT_MESSAGES[self]
 
 
+CHAIN_FAULTS = Fault.STUCK, Fault.DIVERGENT, Fault.MANY_MODES  # its draws cannot be made right
+_GRID = "or put the model on a grid with on_grid"
 _FAULT_MESSAGES = {
+    Fault.STUCK: (
+        "NUTS cannot cross the posterior, which is too thin a ridge; use as parameters the combinations that the data "
+        f"fix, such as a sum and a share of it, narrow the prior, {_GRID}"
+    ),
+    Fault.DIVERGENT: (
+        "NUTS diverges even with short steps, because the posterior narrows to a point; give any spread that can be "
+        f"near 0 a prior that keeps it away, such as a LogNormal, {_GRID}"
+    ),
+    Fault.MANY_MODES: (
+        "the posterior has separate modes that NUTS cannot keep track of; remove the symmetry that makes them (order "
+        f"interchangeable sites, fix a sign, keep an angle to one period), narrow the prior, {_GRID}"
+    ),
     Fault.NO_POSTERIOR: (
         "no parameter value was found under which all the observed transitions and rewards are possible "
         "and the log density has a finite gradient; widen the prior or the grid"

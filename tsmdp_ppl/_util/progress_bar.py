@@ -27,9 +27,9 @@ def compiling(shown: bool | None) -> Iterator[None]:
         yield
 
 
-def progress_bar(total: int, shown: bool | None) -> tqdm:
+def progress_bar(total: int, shown: bool | None, unit: str = "steps") -> tqdm:
     """By default a bar in a terminal or a notebook, and elsewhere a line a minute if the end is far off."""
-    style = {"total": total, "unit": " steps", "unit_scale": True, "leave": False}
+    style = {"total": total, "unit": f" {unit}", "unit_scale": True, "leave": False}
     if shown is None and not (sys.stderr.isatty() or "ipykernel" in sys.modules):
         return _Logged(**style)
     return tqdm(**style, disable=shown is not None and not shown)
