@@ -1,6 +1,7 @@
 """What policies are worth under a posterior, from any mix of start states."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,13 +19,17 @@ from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._model.practice import DRAWS, expected_visits, shares
 from tsmdp_ppl._model.support import conceivable, possible
 from tsmdp_ppl._planning.dead_ends import misfit
-from tsmdp_ppl._planning.many import Members, Plans, finite_plans
+from tsmdp_ppl._planning.many import Members, Plans, batch_planner, finite_plans
 from tsmdp_ppl._planning.solve import solve_quietly
 from tsmdp_ppl._sampling.posterior import Draws
 from tsmdp_ppl._util.checks import first, float_array
 from tsmdp_ppl._util.errors import TSMDPError
 
 _NEGLIGIBLE = 1e-9  # a share of the posterior
+_PLANNING_WORK, _FEWEST_DRAWS = (
+    4e8,
+    400,
+)  # the first is in numbers held, and takes about a quarter of a minute
 
 
 class Decisions:
@@ -42,6 +47,19 @@ class Decisions:
         )
         self._objection = objection
         self._lasting: set[bytes] = set()
+
+    def among(self, length: int | None) -> "Decisions":
+        """Return the decisions under so many draws of each chain. By default, that is all unless the model is large."""
+        chains, most = self.draws.picks.shape
+        if self._enumerated:
+            return self
+        if length is None:
+            affordable = _PLANNING_WORK / batch_planner(self.family).numbers_held
+            length = math.ceil(max(affordable, _FEWEST_DRAWS) / chains)
+        if length >= most:
+            return self
+        thinned = self.draws.thinned(length)
+        return Decisions(self.family, self.history, thinned, enumerated=False, objection=self._objection)
 
     @functools.cached_property
     def visits(self) -> np.ndarray:

@@ -27,8 +27,9 @@ class Recommendation:
             there, and whether it was `hardly_tried`, which is fewer than 5 times.
         groups: a row for each separate group of states that has weight: its `weight`, the policy's mean `gain` and
             `expected_loss`, and its mean `saving`, with a 95% interval from `saving_low` to `saving_high`.
-        saving: `[chain, draw]`, its gain less that of the logged practice, or None if there are no transitions.
-            In states where the log shows no action, the practice is taken to follow this policy.
+        saving: `[chain, draw]`, under each draw that was planned for, its gain less that of the logged practice. It is
+            None if there are no transitions. In states where the log shows no action, the practice is taken to
+            follow this policy.
         weights: `[S]`, the shares of the start states over which these are averaged.
     """
 
@@ -39,6 +40,7 @@ class Recommendation:
     saving: np.ndarray | None
     weights: np.ndarray
     _certainty: tuple[Layout, np.ndarray, np.ndarray]  # as `certainty` returns it
+    _draws: tuple[int, int]  # how many were planned for, and of how many
 
     def __repr__(self) -> str:
         layout, _, hardly_tried = self._certainty
@@ -57,6 +59,8 @@ class Recommendation:
                 f"The log has the recommended action fewer than {HARDLY} times in {flagged}. There the advice rests "
                 "on the model and the prior."
             )
+        if self._draws[0] < self._draws[1]:
+            lines.append("These figures are from {:,} of the posterior's {:,} draws.".format(*self._draws))
         return "\n".join(lines)
 
 
@@ -81,7 +85,8 @@ def interval_text(draws: np.ndarray) -> str:
     return "{} (95% interval {} to {})".format(*(resolved(x, spread, 3) for x in (draws.mean(), low, high)))
 
 
-def recommend(decisions: Decisions, given: Any) -> Recommendation:
+def recommend(whole: Decisions, given: Any, length: int | None) -> Recommendation:
+    decisions = whole.among(length)
     layout, visits = decisions.family.layout, decisions.visits
     weights = decisions.weights(decisions.usual_weights if given is None else given)
     policy = layout.actions.marked(best_policy(decisions, weights))
@@ -116,8 +121,8 @@ def recommend(decisions: Decisions, given: Any) -> Recommendation:
     tried = np.round(visits[np.arange(len(visits)), policy]).astype(int)
     hardly = (tried < HARDLY) & (layout.allowed.sum(axis=1) > 1) & ~layout.terminal
     table = policy_frame(layout, policy, {"probability": sureness, "tried": tried, "hardly_tried": hardly})
-    loss = float(overall["expected_loss"])
-    return Recommendation(policy, loss, table, groups, saving, weights, (layout, sureness, hardly))
+    loss, sizes = float(overall["expected_loss"]), (decisions.draws.picks.size, whole.draws.picks.size)
+    return Recommendation(policy, loss, table, groups, saving, weights, (layout, sureness, hardly), sizes)
 
 
 def _group_names(layout: Layout, states: pd.DataFrame, groups: list[np.ndarray]) -> list[str]:

@@ -3,6 +3,7 @@
 import concurrent.futures
 import dataclasses
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -35,6 +36,7 @@ class Chains:
         self, family: Family, history: History, number: int, seed: int, acceptance: float, shown: bool | None
     ) -> None:
         self._nuts, self._number, self._made = Nuts(family, 1, acceptance, _WARMUP, 0), number, 0
+        self._warmup = _WARMUP  # the sweeps that come before the next draw
         start = (drawer := self._drawer(1)).start()
         self._lanes = lanes = lanes_for(family.layout, (start, history.spans))
         self._words = [
@@ -56,9 +58,17 @@ class Chains:
         """Return `[chain, draw, ...]`: more draws, so many sweeps apart. There are fewer if a chain fails."""
         drawer, stopped, parts = self._drawer(spacing), threading.Event(), list[Draw]()
         numbers, self._made = self._made + np.arange(draws), self._made + draws
+        warmup, self._warmup = self._warmup, 0
+        bar.total += self._number * (warmup + draws * spacing)
 
         def of_block(block: int) -> Draw:
-            return self._advance(block, drawer, numbers, bar, stopped)
+            def report(made: int, is_first: bool) -> None:
+                with self._lock:
+                    bar.update(len(self._words[block]) * (made * spacing + is_first * warmup))
+                if stopped.is_set():
+                    raise concurrent.futures.CancelledError
+
+            return self._advance(block, drawer, numbers, report)
 
         on_threads(of_block, range(len(self._words)), cores() if on_cpu() else 1, stopped, parts.append)
         length = min(part.info.fault.shape[1] for part in parts)
@@ -66,6 +76,7 @@ class Chains:
 
     def restart(self, caution: float) -> None:
         """Make every chain this cautious, and have it search and warm up again before its next draw."""
+        self._warmup = _WARMUP
         for block, memory in enumerate(map(unpack, self._memories)):
             chain, each = memory.sampler.kept, np.ones(self._lanes.width)
             chain = chain._replace(
@@ -83,7 +94,7 @@ class Chains:
 
     @float64
     def _advance(
-        self, block: int, drawer: PosteriorDrawer, numbers: np.ndarray, bar: tqdm, stopped: threading.Event
+        self, block: int, drawer: PosteriorDrawer, numbers: np.ndarray, report: Callable[[int, bool], None]
     ) -> Draw:
         words, lanes, memory = self._words[block], self._lanes, self._memories[block]
         due, found = jax.device_put(np.arange(lanes.width) < len(words)), list[Any]()
@@ -94,10 +105,7 @@ class Chains:
                 memory, _, drawn, fault = self._program(drawer, lanes, due, memory, self._evidence, key)
                 found.append(drawn)
             fault = np.asarray(fault)
-            with self._lock:
-                bar.update(len(some) * len(words))
-            if stopped.is_set():
-                raise concurrent.futures.CancelledError
+            report(len(some), len(found) == 1)
             is_slow = np.isin(fault, [Fault.STUCK, Fault.DIVERGENT]).any() and len(found) >= _ENOUGH_TO_STUDY
             if is_slow or (fault == Fault.NO_POSTERIOR).any():
                 break

@@ -157,12 +157,16 @@ class Posterior:
         """Return the posterior mean of `losses`."""
         return float(self._decisions.mean(self._losses(policy, weights)))
 
-    def recommend(self, weights: ArrayLike | None = None) -> Recommendation:
+    def recommend(self, weights: ArrayLike | None = None, *, draws: int | None = None) -> Recommendation:
         """Return one policy of low `expected_loss`, which is never worse than the likeliest one.
 
         The `weights[S]` default to the start, if the model has `start_probs` or episodes, and else to the visits.
+        It plans for so many evenly spaced `draws` of each chain. The default is all, but in a large model it is as few
+        as 400 in total.
         """
-        return recommendation.recommend(self._decisions, weights)
+        return recommendation.recommend(
+            self._decisions, weights, None if draws is None else whole_number("draws", draws, low=1)
+        )
 
     @float64
     def check(self, *, level: float = 0.05) -> ModelCheck:

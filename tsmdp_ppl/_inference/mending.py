@@ -22,7 +22,7 @@ from tsmdp_ppl._util.progress_bar import progress_bar
 
 _FEWEST_JUDGED, _FEWEST_IN_A_CHAIN = 1000, 100  # fewer draws cannot show that they are right
 _WORST_RHAT, _LEAST_ESS, _WANTED_ESS = 1.01, 400, 1000
-_DIVERGENT_SHARE = 1 / 2000
+_DIVERGENT_SHARE = 1 / 1000
 _MOST_RESTARTS, _WIDEST_SPACING = 4, 64
 _EFFORT = 5e7  # for each draw, in leapfrog steps times the outcomes that one works out
 _LEAPFROG_TOLL = 3000  # what a step costs beside the model, in outcomes
@@ -68,7 +68,7 @@ def sampled(
     runner, length = Chains(family, history, chains, seed, acceptance, shown), judged_length(chains, draws)
     affordable = chains * length * max(_EFFORT / (family.program.outcomes + _LEAPFROG_TOLL), 256)
     wanted, spacing, restarts = np.clip(chains * length / 4, _LEAST_ESS, _WANTED_ESS), 1, 0
-    with progress_bar(chains * length, shown, "draws") as bar:
+    with progress_bar(0, shown, "sweeps") as bar:
         kept, before = runner.advance(length, spacing, bar), None
         while True:
             _require_valid(family, history, kept)
@@ -85,7 +85,6 @@ def sampled(
                 break
             more = length if earlier is None else length - length // 2
             bar.set_description("mending", refresh=False)
-            bar.total += chains * more
             kept = runner.advance(more, spacing, bar)
             if earlier is not None:
                 kept = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), earlier, kept)
@@ -147,7 +146,8 @@ def _refusal(family: Family, runner: Chains, kept: Draw, before: Any, verdict: _
         scores = normal_scores(_entries(kept))[_each(kept, before, "divergences") > 0].mean(axis=0)
         at = int(abs(scores).argmax())
         where = f"mostly where {names[at]!r} is {'high' if scores[at] > 0 else 'low'}"
-        return f"{verdict.divergences:,} of {verdict.transitions:,} transitions diverged, {where}: {Fault.DIVERGENT.message}"
+        found = f"{verdict.divergences:,} of {verdict.transitions:,} transitions diverged, {where}"
+        return f"{found}: {Fault.DIVERGENT.message}"
     bulk, tail, r_hat = picked(verdict.diagnostics, at := int(verdict.shortfalls(_LEAST_ESS).argmax()))
     found = (
         f"after {verdict.transitions:,} transitions, {names[at]!r} has an R-hat of {r_hat:.3f} and "

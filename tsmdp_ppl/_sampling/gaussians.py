@@ -90,10 +90,18 @@ def stride_of(mode: Mode, move: Array) -> Strides:
     return Strides(move[:shared, None] * move[:shared] / 2, own**2 / 2)
 
 
+def growth(mode: Mode, strides: Strides) -> Array:
+    """Return the most by which the strides exceed the mode's variance along an axis. It is large on a ridge."""
+    shared = jnp.sum(mode.unscale @ strides.shared * mode.unscale, axis=1)
+    return jnp.concatenate([shared, strides.own / mode.widths**2]).max()
+
+
 def widened(mode: Mode, strides: Strides) -> Mode:
     """Return the mode with the strides added to its covariance. Its volume and energy are left as they were."""
     identity = np.eye(len(mode.unscale))
-    factor = jnp.linalg.cholesky(identity + mode.unscale @ strides.shared @ mode.unscale.T)
+    # A ridge turns towards its ends, where a metric that follows its middle closely would hold the chain back.
+    added = strides.shared * (1 + identity * jnp.clip(growth(mode, strides) / 8 - 0.5, 0, 1))
+    factor = jnp.linalg.cholesky(identity + mode.unscale @ added @ mode.unscale.T)
     return mode._replace(
         scale=mode.scale @ factor,
         unscale=jax.scipy.linalg.solve_triangular(factor, mode.unscale, lower=True),

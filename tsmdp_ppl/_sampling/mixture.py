@@ -24,6 +24,7 @@ from tsmdp_ppl._sampling.gaussians import (
     Strides,
     axes,
     coloured,
+    growth,
     slopes_in,
     small_mode,
     squared_distance,
@@ -70,8 +71,8 @@ def mode_at(mixture: Mixture, index: Array) -> Mode:
 
 
 def is_stale(mixture: Mixture, evidence: History) -> Array:
-    growth, total = _growth(mixture, evidence), terms.visits(evidence).sum()
-    stale = (growth.max() > 1) | (growth.sum() > 1 + np.sqrt(len(growth))) | _search_due(mixture, total)
+    gained, total = _precision_gained(mixture, evidence), terms.visits(evidence).sum()
+    stale = (gained.max() > 1) | (gained.sum() > 1 + np.sqrt(len(gained))) | _search_due(mixture, total)
     if mixture.remembered is None:
         return stale
     # If m of n observations are new, and need not be like the others, the posterior may have moved by about
@@ -80,7 +81,7 @@ def is_stale(mixture: Mixture, evidence: History) -> Array:
     return stale | (4 * new**2 > total)
 
 
-def _growth(mixture: Mixture, evidence: History) -> Array:
+def _precision_gained(mixture: Mixture, evidence: History) -> Array:
     """Return `[P]`: the share by which the evidence since the refit may have raised the precision along each axis."""
     return jnp.sum(mixture.leverage * (terms.visits(evidence) - terms.visits(mixture.evidence)), axis=(1, 2))
 
@@ -119,7 +120,7 @@ def review(target: Target, mixture: Mixture) -> tuple[Array, Array]:
     potentials, slope = lax.fori_loop(0, weighed + 1, measure, first)
     estimated = shares(potentials)
     # If the new evidence is like the old, the variance of this slope is the growth of the precision.
-    beyond = jnp.max(slope**2 - 16 * jnp.abs(_growth(mixture, evidence)), initial=0.0)
+    beyond = jnp.max(slope**2 - 16 * jnp.abs(_precision_gained(mixture, evidence)), initial=0.0)
     overtaken = ~(estimated[0] > fitted_shares(mixture)[0] / 50) | _has_new_spans(mixture, evidence)
     return estimated, jnp.where(overtaken | ~jnp.isfinite(slope).all(), jnp.inf, jnp.sqrt(beyond))
 
@@ -127,7 +128,9 @@ def review(target: Target, mixture: Mixture) -> tuple[Array, Array]:
 def has_news(mixture: Mixture, evidence: History) -> Array:
     """Tell whether there is anything to `review`."""
     changed = jax.tree.map(lambda now, then: (now != then).any(), evidence.without_spans(), mixture.evidence)
-    return jnp.array([*jax.tree.leaves(changed), _has_new_spans(mixture, evidence)]).any() | (mixture.size == 0)
+    return jnp.array([*jax.tree.leaves(changed), _has_new_spans(mixture, evidence)]).any() | (
+        mixture.size == 0
+    )
 
 
 def _has_new_spans(mixture: Mixture, evidence: History) -> Any:
@@ -303,8 +306,7 @@ def is_connected(mixture: Mixture, strides: Strides) -> Array:
     top = picked(modes, 0)
     distances = jnp.sum(whitened(widened(top, strides), modes.centre[:, None] - modes.centre) ** 2, axis=-1)
     # Strides that are far longer than a mode is wide follow a ridge, and they understate how far it bends.
-    growth = jnp.concatenate([jnp.diag(top.unscale @ strides.shared @ top.unscale.T), strides.own / top.widths**2])
-    reach = _reach(len(top.centre)) * jnp.clip(growth.max() / 4, 1, 100)
+    reach = _reach(len(top.centre)) * jnp.clip(growth(top, strides) / 4, 1, 100)
     near = _within_reach(modes, modes.centre[:, None]) | (distances < reach)
     near = (near | near.T) & heavy
     reached = lax.fori_loop(0, len(heavy), lambda _, reached: (near & reached[:, None]).any(axis=0), near[0])

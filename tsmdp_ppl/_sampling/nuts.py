@@ -21,7 +21,7 @@ from tsmdp_ppl._sampling.tuning import Tuning, adapted, afresh, first_tuning, st
 from tsmdp_ppl._util.errors import Fault
 
 ACCEPTANCE = 0.87
-_STUCK_ACCEPTANCE = 0.02
+_STUCK_ACCEPTANCE, _SUSPECT_STRAIN = 0.02, 0.35
 _SHORT_WARMUP, _LONG_WARMUP = 8, 60
 
 
@@ -103,6 +103,10 @@ class Nuts(PointSampler):
         warmup = jnp.where(unsettled, self.long_warmup, stale * _SHORT_WARMUP * (2 - was_plain))
         chain, info = self._run(target, chain, last.info, shares, sweep_key, warmup)
         stuck = ~(info.health.acceptance - last.info.health.acceptance > _STUCK_ACCEPTANCE * self.sweeps)
+        # Next to a wall a sound chain may stay put by chance, and trying again would keep the draws away from there.
+        stuck &= (info.health.divergences > last.info.health.divergences) | (
+            chain.tuning.strain > _SUSPECT_STRAIN
+        )
         chain, starved = _audited(chain, shares, info.report.mode)
         # Only a chain that has learnt its strides can tell a ridge from separate modes.
         doubtful = missed | starved | mixtures.is_full(chain.mixture)

@@ -23,6 +23,12 @@ class Draws(NamedTuple):
     def taken(self, index: Any) -> dict[str, np.ndarray]:
         return row(self.values, index)
 
+    def thinned(self, length: int) -> "Draws":
+        """Return so many evenly spaced draws of each chain. They must be NUTS's, which have equal weights."""
+        picks = self.picks[:, np.linspace(0, self.picks.shape[1] - 1, length).astype(int)]
+        weights, places = np.full(picks.size, 1 / picks.size), np.arange(picks.size).reshape(picks.shape)
+        return Draws(self.taken(picks.ravel()), weights, places, {})
+
     def spread(self, size: int) -> dict[str, np.ndarray]:
         """Return so many of the draws, evenly spaced among all."""
         return self.taken(self.picks.ravel()[np.linspace(0, self.picks.size - 1, size).astype(int)])

@@ -21,7 +21,7 @@ _LONGEST_STEP = 1.1  # in standard deviations; the leapfrog integrator is unstab
 _BOLD_SWEEPS = 60
 _ROUGH = 0.2  # a trajectory with a lower acceptance has nearly diverged
 _LONG_TRAJECTORY = 127  # in leapfrog steps; a longer one shows that the metric does not fit
-_MOST_CAUTION, _FORGIVEN = 12, 1e-3  # the second is how much of it each clean transition takes away
+_MOST_CAUTION, _FORGIVEN = 12, 2e-4  # the second is how much of it each clean transition takes away
 _MOST_STRAIN, _STRAIN_RATE = 0.85, 0.05
 
 

@@ -1,0 +1,175 @@
+"""Hard posteriors whose marginals are known, from a closed form or by quadrature in SciPy."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from examples import one_row, row_counts, two_modes
+from scipy import special, stats
+
+import tsmdp_ppl as tp
+from tsmdp_ppl import models
+
+
+class Case(NamedTuple):
+    mdp: tp.ParametricMDP
+    history: Callable  # from a share of the data
+    rank: Callable  # from values by site and their history, to one quantity's quantile in its exact posterior
+
+
+def history_of(counts, times=None):
+    counts = np.round(counts).astype(np.int64)
+    return tp.History(counts, counts.sum(axis=-1), times=times)
+
+
+def quantile(values, grid, log_density):
+    mass = special.softmax(log_density)
+    return np.interp(values, grid, np.cumsum(mass) - mass / 2)
+
+
+def visited(truth, action, steps):
+    """The counts that one action is expected to bring in the long run, wherever it is allowed."""
+    states, chosen = np.arange(len(truth.probs)), np.where(truth.allowed[:, action], action, 0)
+    chain, counts = np.eye(len(states)), np.zeros(truth.probs.shape)
+    np.add.at(chain, (states[:, None], truth.next_states[states, chosen]), truth.probs[states, chosen])
+    shares = np.linalg.matrix_power(chain / 2, 4096)[0]
+    counts[states, chosen] = steps * shares[:, None] * truth.probs[states, chosen]
+    return counts
+
+
+def ridge(steps=40_000):
+    """The data fix only a product."""
+
+    def model(J=None):
+        chance = numpyro.sample("sent", dist.Uniform(0, 1)) * numpyro.sample("kept", dist.Uniform(0, 1))
+        one_row([chance, 1 - chance], J)
+
+    def rank(values, history):
+        grid = np.linspace(0.1, 1, 20_000)
+        below = stats.beta(*history.counts[0, 0] + 1).logcdf(grid)
+        return quantile(values["sent"], grid, below - np.log(grid))
+
+    return Case(tp.ParametricMDP(model), lambda part: history_of(part * steps * row_counts(2, 8) / 10), rank)
+
+
+def eight_groups(J=None, centred=True):
+    usual, spread = numpyro.sample("mu", dist.Normal(0, 1.5)), numpyro.sample("tau", dist.HalfNormal(1))
+    with numpyro.plate("groups", 8):
+        drawn = numpyro.sample("logits", dist.Normal(usual, spread) if centred else dist.Normal(0, 1))
+    chance = jax.nn.sigmoid(drawn if centred else usual + spread * drawn)
+    numpyro.deterministic("reward", jnp.zeros((2, 8)))
+    numpyro.sample("J", tp.Transitions(jnp.tile(jnp.stack([chance, 1 - chance], axis=-1), (2, 1, 1))), obs=J)
+
+
+def funnel(centred=True):
+    wins = np.array([9, 11, 10, 8, 12, 10, 9, 11])
+    counts = np.stack([np.stack([wins, 40 - wins], axis=-1), np.zeros((8, 2))])
+
+    def rank(values, history):
+        spread, usual = np.linspace(0.001, 2.999, 1500)[:, None], np.linspace(-3.5, 1, 91)
+        nodes, weights = np.polynomial.hermite_e.hermegauss(41)
+        chance = special.expit(usual[:, None] + spread[..., None] * nodes)
+        joint = stats.norm(0, 1.5).logpdf(usual) + stats.halfnorm.logpdf(spread)
+        for won, lost in history.counts[0]:
+            joint = joint + np.log(chance**won * (1 - chance) ** lost @ weights)
+        return quantile(values["tau"], spread[:, 0], special.logsumexp(joint, axis=1))
+
+    mdp = tp.ParametricMDP(functools.partial(eight_groups, centred=centred))
+    return Case(mdp, lambda part: history_of(part * counts), rank)
+
+
+def mirror():
+    """Two modes of unequal mass."""
+    counts = np.array([[(510, 490), (10, 14)], [(0, 0), (0, 0)]])
+
+    def rank(values, history):
+        grid, ((down, up), (minus, plus)) = np.linspace(-0.9999, 0.9999, 20_000), history.counts[0]
+        of_square = stats.binom(down + up, grid**2).logpmf(up)
+        return quantile(
+            values["theta"], grid, of_square + stats.binom(minus + plus, 0.5 + 0.1 * grid).logpmf(plus)
+        )
+
+    return Case(tp.ParametricMDP(two_modes), lambda part: history_of(part * counts), rank)
+
+
+def boundary():
+    """The posterior is piled against a wall, beyond which the model gives no mass."""
+
+    def model(J=None):
+        chance = numpyro.sample("chance", dist.Uniform(0, 1))
+        numpyro.factor("wall", jnp.where(chance > 0.3, 0.0, -jnp.inf))
+        one_row([chance, 1 - chance], J)
+
+    def rank(values, history):
+        law = stats.beta(*history.counts[0, 0] + 1)
+        return 1 - law.sf(values["chance"]) / law.sf(0.3)
+
+    return Case(tp.ParametricMDP(model), lambda part: history_of(part * row_counts(112, 288)), rank)
+
+
+def pricing_rank(values, history, shelf, price=4, delivery=3):
+    """One price shows only the demand at that price."""
+    demand, worth = np.exp(np.linspace(-1, 1, 2001))[:, None], np.linspace(-1.5, 4, 2201)
+    seen, likelihood = history.counts[:, 2], 0.0
+    successors = models_pricing(shelf).next_states[:, 2]
+    for stock, slot in np.argwhere(seen):
+        sold = np.arange(stock + 1)
+        chances = np.where(sold < stock, stats.poisson.pmf(sold, demand), stats.poisson.sf(stock - 1, demand))
+        left, reached = stock - sold, successors[stock, slot]
+        ways = 2 / 3 * (left == reached) + 1 / 3 * (np.minimum(left + delivery, shelf) == reached)
+        likelihood = likelihood + seen[stock, slot] * np.log(chances @ ways)[:, None]
+    market = np.log(demand) + price / np.exp(worth)
+    joint = likelihood + stats.norm(1.5, 0.5).logpdf(market) + stats.norm(1, 0.5).logpdf(worth)
+    return quantile(np.log(values["worth"]), worth, special.logsumexp(joint, axis=0))
+
+
+models_pricing = functools.cache(models.pricing)
+
+
+def pricing(steps=10_000, shelf=3):
+    mdp = models_pricing(shelf)
+    counts = visited(mdp.at(market=4.5, worth=2.7), 2, steps)
+    return Case(mdp, lambda part: history_of(part * counts), functools.partial(pricing_rank, shelf=shelf))
+
+
+def admission(steps=100_000):
+    """If all are admitted, nothing tells the classes apart, so the first one's share keeps its prior."""
+    mdp = models.admission()
+    counts = visited(mdp.at(arrival=[1.0, 1.0], service=1.0), 2, steps)
+    times = counts.sum(axis=-1) / (2 + np.minimum(np.arange(9), 3))[:, None]
+
+    def rank(values, history):
+        return stats.beta(2, 2).cdf(values["arrival"][..., 0] / values["arrival"].sum(axis=-1))
+
+    return Case(mdp, lambda part: history_of(part * counts, part * times), rank)
+
+
+def fitted_ranks(case, chains, draws, seed=0):
+    """[chain, draw]"""
+    history = case.history(1)
+    posterior = tp.fit(case.mdp, history.counts, times=history.times, chains=chains, draws=draws, seed=seed)
+    return case.rank(posterior.samples, history)
+
+
+def live_ranks(case, chains, draws, parts=(1 / 8, 1 / 4, 1 / 2, 1)):
+    """[chain, draw], from chains that are carried along as the data grow."""
+    sampler, histories, ranks = tp.Sampler(case.mdp), list(map(case.history, parts)), []
+
+    @jax.jit
+    def stage(state, history, key):
+        return jax.lax.scan(
+            lambda state, key: sampler.draw(state, history, key), state, jax.random.split(key, draws)
+        )
+
+    with jax.enable_x64(True):
+        states = [sampler.start()] * chains
+        for number, history in enumerate(histories):
+            keys = jax.random.split(jax.random.key(number), chains)
+            states, values = zip(*map(stage, states, [history] * chains, keys), strict=True)
+            ranks.append(case.rank(jax.tree.map(lambda *each: np.array(each), *values), history))
+    return np.concatenate(ranks, axis=1)
