@@ -22,7 +22,7 @@ from tsmdp_ppl._util.checks import require_memory
 from tsmdp_ppl._util.errors import TSMDPError
 
 SUBSAMPLE = 200  # the draws on which a search tries each policy, and the most that go through one call
-_NUMBERS_IN_A_CALL, _NUMBERS_KEPT = 2**21, 2**24
+_NUMBERS_IN_A_CALL, _NUMBERS_KEPT = 2**24, 2**25
 
 
 class Plans(NamedTuple):

@@ -1,6 +1,6 @@
 """One sweep of the chain. Each of its three moves leaves the exact posterior invariant."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,13 @@ from tsmdp_ppl._sampling.variates import draw_index
 MAX_TREE_DEPTH = 13
 
 
+class Move(NamedTuple):
+    """How far a NUTS transition went."""
+
+    stride: Strides
+    reach: Array  # [] along the axis where it went furthest, in the metric's standard deviations
+
+
 def sweep(
     target: Target,
     mixture: Mixture,
@@ -29,8 +36,8 @@ def sweep(
     step_size: Array,
     strides: Strides,
     key: Array,
-) -> tuple[Point, Report, Strides]:
-    """Jump between modes, update each discrete entry, and then make a NUTS transition, whose stride is returned too."""
+) -> tuple[Point, Report, Move]:
+    """Jump between modes, update each discrete entry, and then make a NUTS transition."""
     jump_key, discrete_key, nuts_key = jax.random.split(key, 3)
     known: Any
     point, known = _jump(target, mixture, weights, point, jump_key)
@@ -92,7 +99,7 @@ def _nuts(
     step_size: Array,
     strides: Strides,
     key: Array,
-) -> tuple[Point, Report, Strides]:
+) -> tuple[Point, Report, Move]:
     """Make a NUTS transition, in the coordinates in which the nearby mode is a standard normal.
 
     If there are any `strides`, the heaviest mode serves everywhere instead, and they widen it. `known` is the potential
@@ -119,4 +126,4 @@ def _nuts(
     kept = is_wide | _accepts(accept_key, after[index] - before[index])
     point, reached = choose(kept, (moved(end.position), end.potential), (point, start[0]))
     report = Report(end.acceptance, end.diverged, end.leapfrogs, end.energy, reached, index, step_size)
-    return point, report, stride_of(metric, coloured(metric, end.position))
+    return point, report, Move(stride_of(metric, coloured(metric, end.position)), abs(end.position).max())

@@ -130,7 +130,7 @@ class Nuts(PointSampler):
 
         def step(carry: tuple[Array, Point, Tuning, Info]) -> tuple[Array, Point, Tuning, Info]:
             (index, point, tuning, info), held = carry, carry[0] >= warmup
-            point, report, stride = sweep(
+            point, report, move = sweep(
                 target,
                 mixture,
                 weights,
@@ -140,7 +140,7 @@ class Nuts(PointSampler):
                 jax.random.fold_in(key, index),
             )
             is_deepest = report.leapfrogs >= 2**MAX_TREE_DEPTH - 1
-            tuning = adapted(tuning, report, stride, self.acceptance, index, warmup, is_wary)
+            tuning = adapted(tuning, report, move, self.acceptance, index, warmup, is_wary)
             info = _counted(
                 info._replace(report=report),
                 transitions=held,

@@ -15,12 +15,16 @@ from jax import Array
 
 from tsmdp_ppl._sampling.base import Report
 from tsmdp_ppl._sampling.gaussians import Strides
+from tsmdp_ppl._sampling.moves import Move
 from tsmdp_ppl._util.errors import Fault
 
 _LONGEST_STEP = 1.1  # in standard deviations; the leapfrog integrator is unstable from 2
 _BOLD_SWEEPS = 60
-_ROUGH = 0.2  # a trajectory with a lower acceptance has nearly diverged
-_LONG_TRAJECTORY = 127  # in leapfrog steps; a longer one shows that the metric does not fit
+# A trajectory with a lower acceptance has nearly diverged. With long steps, a Gaussian is a little rough too.
+_ROUGH, _ROUGH_IF_LONG, _LONG_STEP = 0.2, 0.05, 0.9
+# A trajectory of more leapfrog steps that also goes further shows that the metric does not fit. One that is only long
+# may be going round and round a perfect Gaussian, in step with its period.
+_LONG_TRAJECTORY, _FAR = 127, 7
 _MOST_CAUTION, _FORGIVEN = 12, 2e-4  # the second is how much of it each clean transition takes away
 _MOST_STRAIN, _STRAIN_RATE = 0.85, 0.05
 
@@ -49,7 +53,7 @@ def afresh(tuning: Tuning) -> Tuning:
 def adapted(
     tuning: Tuning,
     report: Report,
-    stride: Strides,
+    move: Move,
     acceptance: Any,
     index: Array,
     warmup: Array,
@@ -65,12 +69,13 @@ def adapted(
     counts = held | (
         index >= jnp.where(is_wary, jnp.maximum(warmup / 2, _BOLD_SWEEPS / 2), jnp.minimum(warmup / 2, 20))
     )
-    is_rough = (report.acceptance < _ROUGH) | (report.leapfrogs > _LONG_TRAJECTORY)
+    is_rough = report.acceptance < jnp.where(tuning.step_size > _LONG_STEP, _ROUGH_IF_LONG, _ROUGH)
+    is_rough |= (report.leapfrogs > _LONG_TRAJECTORY) & (move.reach > _FAR)
     trouble = counts & (report.diverged | (~is_wary & is_rough))
     step_size = jnp.clip(tuning.step_size * jnp.exp(change - 0.35 * trouble), 1e-9, _LONGEST_STEP)
     caution = jnp.where(trouble, tuning.caution + 1, jnp.maximum(tuning.caution - _FORGIVEN, is_wary))
     weight = (is_wary & ~held) / (6 + index / 6)
-    strides = jax.tree.map(lambda mean, new: mean + weight * (new - mean), tuning.strides, stride)
+    strides = jax.tree.map(lambda mean, new: mean + weight * (new - mean), tuning.strides, move.stride)
     return tuning._replace(step_size=step_size, caution=caution, strides=strides)
 
 
