@@ -14,6 +14,9 @@ from scipy import special, stats
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
+from tsmdp_ppl._model.program import Point
+from tsmdp_ppl._parametric import family_of
+from tsmdp_ppl._sampling.target import Target
 
 
 class Case(NamedTuple):
@@ -25,6 +28,17 @@ class Case(NamedTuple):
 def history_of(counts, times=None):
     counts = np.round(counts).astype(np.int64)
     return tp.History(counts, counts.sum(axis=-1), times=times)
+
+
+def potential_in_the_models_terms(mdp, counts, free):
+    """The sampler's potential at a point of the model's, with the change of coordinates undone by autodiff."""
+    target, none = Target(family_of(mdp)).given(history_of(counts)), jnp.zeros(0, int)
+    target = target.under(jax.tree.map(lambda field: field + 0.7, target.chart.no_pull()))
+
+    def own(free):
+        return target.from_model(Point(free, none)).free
+
+    return target.potential(own(free), none) - jnp.linalg.slogdet(jax.jacfwd(own)(free))[1]
 
 
 def quantile(values, grid, log_density):
@@ -173,3 +187,34 @@ def live_ranks(case, chains, draws, parts=(1 / 8, 1 / 4, 1 / 2, 1)):
             states, values = zip(*map(stage, states, [history] * chains, keys), strict=True)
             ranks.append(case.rank(jax.tree.map(lambda *each: np.array(each), *values), history))
     return np.concatenate(ranks, axis=1)
+
+
+def shop(products, days=40):
+    """Return a shop with a hierarchy over its products, its counts, and the posterior mean and sd of the spread."""
+
+    def model(J=None):
+        usual, spread = (
+            numpyro.sample("usual", dist.Normal(1, 1)),
+            numpyro.sample("spread", dist.HalfNormal(1)),
+        )
+        demand = numpyro.sample("demand", dist.LogNormal(usual, spread).expand([products]).to_event(1))
+
+        def step(product, stock, order):
+            shelf = jnp.minimum(stock + order, 8)
+            sold = numpyro.sample("sold", tp.Capped(dist.Poisson(demand[product]), shelf))
+            return {"stock": shelf - sold}, 3 * sold - order - 2 * (order > 0) - 0.2 * (shelf - sold)
+
+        tp.dynamics(step, states={"product": products, "stock": 9}, actions={"order": [0, 4, 8]}, obs=J)
+
+    # Each day began with an empty shelf and an order of 4.
+    rng, mdp, first = np.random.default_rng(0), tp.ParametricMDP(model), 9 * np.arange(products).repeat(days)
+    sold = np.minimum(rng.poisson(rng.lognormal(0.7, 0.4, (products, 1)), (products, days)), 4)
+    logs, usual, spread = np.linspace(-2, 4, 601), np.linspace(0.2, 1.2, 51), np.linspace(0.15, 0.9, 76)
+    law = stats.poisson(np.exp(logs))
+    likelihood = np.exp(np.vstack([law.logpmf(np.arange(4)[:, None]), law.logsf(3)])[sold].sum(axis=1))
+    evidence = np.log(stats.norm.pdf(logs, usual[:, None, None], spread[:, None]) @ likelihood.T).sum(axis=-1)
+    mass = special.softmax(
+        evidence + stats.norm(1, 1).logpdf(usual[:, None]) + stats.halfnorm.logpdf(spread)
+    ).sum(0)
+    moments = mass @ spread, np.sqrt(mass @ spread**2 - (mass @ spread) ** 2)
+    return mdp, mdp.counts(first, np.ones_like(first), first + 4 - sold.ravel()), moments

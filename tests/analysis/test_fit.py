@@ -175,7 +175,7 @@ def test_loo_fits_again_without_a_transition_that_sways_the_posterior():
         theta = numpyro.sample("theta", dist.Beta(0.1, 1))
         one_row([theta, 1 - theta], J)
 
-    posterior = tp.fit(tp.ParametricMDP(model), row_counts(1, 30), target_accept_prob=0.95)
+    posterior = tp.fit(tp.ParametricMDP(model), row_counts(1, 30))
     with pytest.raises(tp.TSMDPError, match=r"loo\(refits=1\)"):
         posterior.loo(refits=0)
     # The Monte Carlo error is about 0.06, and importance sampling alone is too high by about 1.
@@ -197,7 +197,7 @@ def test_loo_fits_again_in_continuous_time():
 
     mdp = tp.ParametricMDP(model)
     counts = mdp.counts([0] + [1] * 30, [0] * 31, [1] + [0] * 30)
-    posterior = tp.fit(mdp, counts, times=[[1.0], [9.0], [0.0]], target_accept_prob=0.99)
+    posterior = tp.fit(mdp, counts, times=[[1.0], [9.0], [0.0]])
     with pytest.raises(tp.TSMDPError, match=r"loo\(refits=1\)"):
         posterior.loo(refits=0)
     assert posterior.loo().elpd == pytest.approx(np.log(0.1 / 31.1) + 30 * np.log(30 / 31.1), abs=0.2)
@@ -284,9 +284,7 @@ def test_arviz_can_test_the_calibration_and_the_priors_influence(row):
 
 
 def test_loo_says_how_many_draws_it_needs(row):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", tp.TSMDPWarning)
-        few, enough = (tp.fit(row, row_counts(3, 0, 7), draws=draws, chains=1) for draws in (20, 25))
-        assert enough.loo().elpd == pytest.approx(3 * np.log(3 / 11) + 7 * np.log(7 / 11), abs=2)
+    few, enough = (tp.fit(row, row_counts(3, 0, 7), draws=draws, chains=1) for draws in (20, 25))
+    assert enough.loo().elpd == pytest.approx(3 * np.log(3 / 11) + 7 * np.log(7 / 11), abs=2)
     with pytest.raises(tp.TSMDPError, match="at least 25 draws, and this fit has 20"):
         few.loo()

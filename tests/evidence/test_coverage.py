@@ -41,7 +41,7 @@ def by_nuts(case, **changes):
     for seed in range(LOGS):
         truth = {site: prior.rvs(random_state=rng) for site, prior in priors.items()}
         log = tp.Log(simulator(rng, **truth), mdp, **options | changes)
-        samples = tp.fit(mdp, log, draws=400, chains=1, seed=seed, target_accept_prob=0.95).samples
+        samples = tp.fit(mdp, log, draws=400, chains=1, seed=seed).samples
         found.append([(np.sum(samples[site] < truth[site]) + rng.random()) / 401 for site in truth])
     return np.transpose(found)
 

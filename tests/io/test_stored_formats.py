@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 import pytest
 import stored_cases
 import xarray as xr
+from statistics_checks import assert_mean
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models, plots
@@ -89,6 +90,23 @@ def test_agent_version_4_has_observed_values_and_spans():
     assert "4 transitions" in repr(agent) and agent.epoch == 1
     for own in (agent, tp.Agent.migrate(STORED / "agent_v4_spans.npz", learner)):
         assert tp.fit(learner.mdp, own.history).summary().equals(tp.fit(learner.mdp, log).summary())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("version", "kind", "spread"),
+    [(4, "centred", 1.5024214716865796), (4, "many", 0.8603411712256954), (5, "centred", 1.0733681973824234)],
+)
+def test_an_agent_with_a_hierarchy_keeps_its_draw_and_carries_on(version, kind, spread):
+    agent = tp.Agent.load(STORED / f"agent_v{version}_{kind}.npz", stored_cases.coin_learner(kind))
+    assert agent.draw["spread"] == pytest.approx(spread, rel=1e-12)
+    assert agent.counts[0, 0].tolist() == [300, 700]
+    logits = []
+    for _ in range(400):
+        agent.add_counts(0 * agent.counts)
+        logits.append(agent.draw["effects"][0] * (1 if kind == "centred" else agent.draw["spread"]))
+    # The prior, whose variance is about 1, pulls the logit in by under 0.005.
+    assert_mean(logits[::4], np.log(7 / 3), reference_error=0.002)
 
 
 def test_a_stored_agent_keeps_its_rule_unless_the_program_names_another(tmp_path):

@@ -21,6 +21,7 @@ from numpyro.contrib.control_flow import scan
 from numpyro.infer import MCMC, NUTS
 from numpyro.infer.reparam import LocScaleReparam, TransformReparam
 from numpyro.infer.util import log_density, potential_energy
+from posteriors import potential_in_the_models_terms
 from scipy import special, stats
 from statistics_checks import assert_chain_mean
 
@@ -234,10 +235,7 @@ def test_both_samplers_get_numpyros_density_under_any_handlers(law, wrappers):
                 potential_energy(model, (counts,), {}, by_site),
                 log_density(model, (counts,), {}, member.values)[0],
             )
-            return (
-                target.potential(free, jnp.zeros(0, int), tp.History(counts, counts.sum(axis=-1))),
-                ours,
-            ), theirs
+            return (potential_in_the_models_terms(mdp, counts, free), ours), theirs
 
         np.testing.assert_allclose(*densities(jnp.linspace(-0.5, 0.7, target.size)), rtol=1e-10)
 

@@ -14,13 +14,13 @@ from numpyro.contrib.control_flow import scan
 from numpyro.infer import MCMC, NUTS, Predictive, log_likelihood
 from numpyro.infer.reparam import LocScaleReparam
 from numpyro.infer.util import potential_energy
+from posteriors import potential_in_the_models_terms
 from scipy import stats
 from statistics_checks import assert_chain_mean, assert_mean
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
 from tsmdp_ppl._parametric import family_of
-from tsmdp_ppl._sampling.target import Target
 
 
 @pytest.mark.parametrize("theta", [0.05, 0.4, 0.95])
@@ -305,15 +305,12 @@ def test_the_samplers_density_is_numpyros_own_for_any_prior(prior):
 
     mdp, counts = tp.ParametricMDP(model), row_counts(3, 1)
     with jax.enable_x64(True):
-        target = Target(family_of(mdp))
-        free = jnp.linspace(-0.5, 0.7, target.size)
+        free = jnp.linspace(-0.5, 0.7, family_of(mdp).program.free_size)
         by_site = {
             site.name: free[site.span].reshape(site.free_shape) for site in family_of(mdp).program.sites
         }
         expected = jax.jit(lambda: potential_energy(model, (counts,), {}, by_site))()
-        found = jax.jit(target.potential)(
-            free, jnp.zeros(0, dtype=int), tp.History(counts, counts.sum(axis=-1))
-        )
+        found = jax.jit(lambda: potential_in_the_models_terms(mdp, counts, free))()
         assert float(found) == pytest.approx(float(expected), rel=1e-12)
 
 

@@ -6,46 +6,16 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from jax import lax
+from operations import CUBE, OPERATIONS
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
+from tsmdp_ppl._evidence import terms
 from tsmdp_ppl._jax.precision import float64
 from tsmdp_ppl._jax.restriction import Restriction
+from tsmdp_ppl._model.program import Point
 from tsmdp_ppl._parametric import family_of
-from tsmdp_ppl._sampling.target import Target
-from tsmdp_ppl._sampling.visited import restriction_of
-
-# Every axis has the same length, so that a wrong axis would go unnoticed by the shapes.
-CUBE = np.random.default_rng(0).random((6, 6, 6))
-PLACES = np.random.default_rng(1).integers(0, 6, (6, 6, 6))
-
-
-def along(axis):
-    """Operations along one axis of a cube."""
-    return [
-        lambda x: x.sum(axis, keepdims=True) * x + x.argmax(axis),
-        lambda x: jnp.cumsum(jnp.flip(x, axis), axis),
-        lambda x: jnp.roll(x, 2, axis),
-        lambda x: jnp.diff(jnp.pad(x, [(int(at == axis), 0) for at in range(3)]), axis=axis),
-        lambda x: jnp.stack([x, x**2], axis).prod(axis),
-        lambda x: jnp.moveaxis(x, axis, 0) * lax.broadcasted_iota(float, x.shape, axis),
-        lambda x: jnp.take_along_axis(x, PLACES, axis),
-        lambda x: jnp.take(x, PLACES[0, 0], axis),
-        lambda x: jnp.tensordot(x, CUBE[0], (axis, 0)) + jnp.tensordot(CUBE[0], x, (1, axis)),
-        lambda x: jnp.concatenate(jnp.split(x, [2], axis)[::-1], axis),
-        lambda x: jnp.tile(lax.slice_in_dim(x, 0, 6, 2, axis), [1 + (at == axis) for at in range(3)]),
-        lambda x: jax.nn.softmax(jnp.expand_dims(x, axis), axis - 3).squeeze(axis),
-    ]
-
-
-OPERATIONS = [
-    *(operation for axis in range(3) for operation in along(axis)),
-    lambda x: x.reshape(36, 6).reshape(6, 36).reshape(x.shape) + x.ravel()[PLACES * 7],
-    lambda x: jnp.einsum("abc,acd->abd", x, CUBE) + jnp.einsum("bac,cad->abd", x, CUBE),
-    lambda x: jax.vmap(jax.vmap(lambda row, at: jax.ops.segment_sum(row, at, 6)))(x, PLACES),
-    lambda x: x.at[PLACES[0, 0]].add(x) + jax.nn.relu(x - 0.5),
-]
+from tsmdp_ppl._sampling.visited import restricted_log_likelihood, restriction_of, visited_states
 
 
 @pytest.mark.slow
@@ -110,17 +80,26 @@ def call_centre(J=None, T=None):
 def test_the_density_and_its_gradient_from_the_visited_states_alone(make):
     family, rng = family_of(make()), np.random.default_rng(0)
     assert restriction_of(family) is not None
-    whole, probs = Target(family), family.example().probs
+    probs = family.example().probs
     visited = (rng.random(len(probs)) < 0.3)[:, None, None]
     counts = rng.integers(0, 4, probs.shape) * (probs > 0) * visited * 1.0
     visits = counts.sum(axis=-1)
     rewards = visits[..., None] * [1, 1.5, 3] if family.program.reward_law else None
     counts = tp.History(counts, visits, rewards, 1.5 * visits if family.layout.timed else None)
 
-    def density(target, counts):
-        return jax.value_and_grad(target.potential)(jnp.full(whole.size, 0.3), jnp.zeros(0, int), counts)
+    def restricted(free, counts):
+        return restricted_log_likelihood(
+            family, Point(free, jnp.zeros(0, int)), counts, visited_states(counts)
+        )
 
-    both = jax.jit(lambda counts: [density(target, counts) for target in (whole.given(counts), whole)])
+    def whole(free, counts):
+        member = family.program.at_point(Point(free, jnp.zeros(0, int)))
+        return terms.log_likelihood(terms.laws(family.layout, member), counts)
+
+    free = jnp.full(family.program.free_size, 0.3)
+    both = jax.jit(
+        lambda counts: [jax.value_and_grad(density)(free, counts) for density in (restricted, whole)]
+    )
     for data in (counts, jax.tree.map(np.zeros_like, counts)):
         for part, expected in zip(*both(data), strict=True):
             assert np.isfinite(expected).all()

@@ -1,13 +1,10 @@
 """Several modes, and discrete sites beside continuous ones."""
 
-import functools
-
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from examples import hierarchy, one_row, row_counts, two_modes
+from examples import one_row, row_counts, two_modes
 from scipy import special, stats
 from statistics_checks import assert_chain_mean, assert_mean
 
@@ -52,9 +49,7 @@ def test_an_agent_keeps_both_modes_as_they_part_and_reweighs_them(mirror):
         assert_chain_mean(part, 0)
 
 
-# The density is zero at theta = 0, and in the first epochs a few trajectories do run into that wall.
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*NUTS transitions diverged")
 def test_the_two_mode_learning_curve_is_that_of_exact_sampling(mirror):
     families = (mirror, mirror.on_grid(theta=np.linspace(-0.9975, 0.9975, 400)))
     sampled, exact = (
@@ -64,21 +59,6 @@ def test_the_two_mode_learning_curve_is_that_of_exact_sampling(mirror):
     for time in (10, 100, 1000):
         reference = exact.sel(time=time).values
         assert_mean(sampled.sel(time=time), reference.mean(), stats.sem(reference), sd=reference.std())
-
-
-@pytest.mark.slow
-def test_more_modes_than_the_mixture_holds_bring_a_warning():
-    def comb(J=None):
-        chance = jnp.sin(numpyro.sample("theta", dist.Uniform(0, 30 * np.pi))) ** 2
-        one_row([chance, 1 - chance], J)
-
-    agent = tp.Agent(tp.TSMDP(tp.ParametricMDP(comb)))
-    with pytest.warns(tp.TSMDPWarning) as caught:
-        for power in range(4, 14):
-            agent.add_counts(row_counts(2**power, 2**power))
-    (missed,) = (str(warning.message) for warning in caught if "was missing" in str(warning.message))
-    assert "remove the symmetry" in missed and "target_accept_prob" not in missed
-    assert agent.health["disagreements"] > 0
 
 
 def mixed(J=None):
@@ -118,11 +98,3 @@ def test_discrete_and_continuous_sites_mix(counts, mixed_family):
 @pytest.fixture(scope="module")
 def mixed_family():
     return tp.ParametricMDP(mixed)
-
-
-@pytest.mark.slow
-def test_every_agent_in_a_funnel_says_so():
-    learner = tp.TSMDP(tp.ParametricMDP(functools.partial(hierarchy, centred=True)))
-    for seed in range(10):
-        with pytest.warns(tp.TSMDPWarning, match="funnel.*non-centred"):
-            tp.Agent(learner, seed=seed)

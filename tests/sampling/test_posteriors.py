@@ -46,7 +46,7 @@ def test_a_row_with_a_structural_zero_gives_its_beta_posterior(counts):
     draws, report = carried(gapped_row, [row_counts(*counts)] * 6000)
     assert_uniform(stats.beta(counts[0] + 1, counts[2] + 1).cdf(draws["theta"][::3]))
     assert len(np.unique(draws["theta"])) > 5800
-    assert not health.concerns(report, 6000)
+    assert report["divergences"] <= 2 and report["repairs"] <= 2
 
 
 @pytest.mark.slow
@@ -76,7 +76,7 @@ def test_the_chain_stays_tuned_while_dimensions_narrow_unevenly():
         assert_uniform(quantiles[:, row, 0, 0])
         assert_uniform(quantiles[:, row, 0, 2])
     assert report["mean_leapfrogs"] < 10
-    assert not health.concerns(report, 3000)
+    assert report["divergences"] <= 2 and report["repairs"] <= 2
 
 
 @pytest.mark.slow
@@ -90,16 +90,16 @@ def test_a_hierarchy_matches_quadrature():
     draws, report = carried(hierarchy, [counts] * 4000)
     assert_chain_mean(draws["spread"], density @ spread / density.sum())
     assert_chain_mean(draws["spread"] ** 2, density @ spread**2 / density.sum())
-    assert not health.concerns(report, 4000)
+    assert report["divergences"] <= 2 and report["repairs"] <= 2
 
 
 @pytest.mark.slow
-def test_a_funnel_that_defeats_nuts_is_reported():
-    """One chain may shun the neck by luck, so this pools several, as `simulate` and `fit` do."""
-    model, schedule = functools.partial(hierarchy, centred=True), [np.zeros((2, 6, 2), dtype=np.int64)] * 1500
-    reports = [carried(model, schedule, seed)[1] for seed in range(8)]
-    pooled = {name: sum(report[name] for report in reports) for name in reports[0]}
-    assert "non-centred" in " ".join(health.concerns(pooled, 8 * 1500))
+def test_a_centred_hierarchy_with_no_data_gives_its_prior():
+    draws, _ = carried(
+        functools.partial(hierarchy, centred=True), [np.zeros((2, 6, 2), dtype=np.int64)] * 6000
+    )
+    assert_uniform(stats.halfnorm.cdf(draws["spread"][::3]))
+    assert_chain_mean(draws["spread"] < stats.halfnorm.ppf(0.02), 0.02)
 
 
 @float64

@@ -42,7 +42,7 @@ def add_truth(parser: argparse.ArgumentParser, otherwise: str = "") -> None:
 
 def add_sampler(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sampler", default="auto", choices=SAMPLERS, help="(default: exact if finite)")
-    about = f"NUTS's; raise it against divergences (default: {ACCEPTANCE})"
+    about = f"NUTS's, which a chain that diverges raises by itself (default: {ACCEPTANCE})"
     parser.add_argument("--target-accept-prob", type=float, default=ACCEPTANCE, metavar="P", help=about)
 
 

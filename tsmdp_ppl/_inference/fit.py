@@ -75,7 +75,7 @@ def fit(
     if doubt:
         doubt = f"the draws could not be made to follow the posterior. {doubt[0].upper()}{doubt[1:]}"
         error = TSMDPError(f"{doubt}. In Python, this error's posterior.to_arviz() shows the draws")
-        error.posterior = Posterior(mdp, history, drawn, method, seed, acceptance, doubt)
+        error.posterior = Posterior(mdp, history, drawn, method, seed, acceptance, doubt, doubt)
         raise error
     spanning = drawn.spread(_SPANNING)
     return Posterior(mdp, history, drawn, method, seed, acceptance, objection(family, J, spanning, _SPANNING))
@@ -99,6 +99,7 @@ class Posterior:
         seed: int,
         acceptance: float,
         objection: str | None,
+        refusal: str | None = None,
     ) -> None:
         self.mdp, self.counts, self.sampler = (
             mdp,
@@ -109,7 +110,7 @@ class Posterior:
         self._sites = draws.values | derived_values(
             self._family, draws.values, len(draws.weights), draws.picks.size
         )
-        self._acceptance = acceptance
+        self._acceptance, self._refusal = acceptance, refusal
         self._decisions = Decisions(
             self._family, history, draws, enumerated=sampler == "exact", objection=objection
         )
@@ -171,6 +172,7 @@ class Posterior:
     @float64
     def check(self, *, level: float = 0.05) -> ModelCheck:
         """Test the model against all the evidence, and find the parameters that matter and were not learnt."""
+        self._require_accepted()
         index = self._draws.picks.ravel()
         if not 2 / (1 + len(index)) < level < 1:
             raise TSMDPError(
@@ -189,6 +191,7 @@ class Posterior:
         It is an error if more than `refits` distinct transitions need that.
         """
         refits = whole_number("refits", refits)
+        self._require_accepted()
         if not self.counts.any() and self._history.spans is None:
             raise TSMDPError("loo needs at least one transition to leave out")
         observed = observed_log_probs(
@@ -248,7 +251,12 @@ class Posterior:
         for name in {"mean", "2.5%", "97.5%"} & set(summary):
             summary[name] = list(map(resolved, summary[name], summary["sd"]))
         table = summary.to_string(float_format="{:.4g}".format, formatters=formats, max_rows=60)
-        return f"Posterior of {self.mdp.name}\n{described(self._history)}; {how}\n{table}"
+        title = "Refused draws, which do not follow the posterior" if self._refusal else "Posterior"
+        return f"{title} of {self.mdp.name}\n{described(self._history)}; {how}\n{table}"
+
+    def _require_accepted(self) -> None:
+        if self._refusal:
+            raise TSMDPError(self._refusal)
 
     def _losses(self, policy: ArrayLike, weights: ArrayLike | None) -> np.ndarray:
         checked = checked_policy(self._family.layout, policy)

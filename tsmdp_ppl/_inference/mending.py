@@ -77,7 +77,7 @@ def sampled(
                 break
             caution = runner.kept.tuning.caution
             if restarts < _MOST_RESTARTS and (verdict.diverges or not caution.all()):
-                runner.restart(max(caution.max(), 1))
+                runner.restart(max(float(caution.max()), 1.0))
                 restarts, before, earlier = restarts + 1, picked(kept.info.health, np.s_[:, -1:]), None
             elif spacing < _WIDEST_SPACING and not verdict.diverges:
                 spacing, earlier = 2 * spacing, picked(kept, np.s_[:, 1::2])
@@ -122,7 +122,7 @@ def _entries(kept: Draw) -> np.ndarray:
     return np.concatenate([np.zeros((*shape, 0)), *columns], axis=-1)
 
 
-def _flat(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _flat(values: dict[str, Any]) -> dict[str, np.ndarray]:
     return {
         site: column.reshape(math.prod(column.shape[:2]), *column.shape[2:])
         for site, column in values.items()

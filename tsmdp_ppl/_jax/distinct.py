@@ -43,7 +43,7 @@ class Repeated(NamedTuple):
 
 def without_repeats(function: Callable[[Any], Any], example: Any) -> tuple[Callable[[Any], Any], float]:
     """Return a function that gives each array of the result as a `Repeated`, and its share of the original's work."""
-    (closed, result), places = trace(function, example), []
+    (closed, result), places = trace(function, example), list[np.ndarray]()
 
     def numbers(argument: Any) -> list[Any]:
         found = walk(closed, list(map(_as_it_is, jax.tree.leaves(argument))), _results, primitives.known)
@@ -54,7 +54,7 @@ def without_repeats(function: Callable[[Any], Any], example: Any) -> tuple[Calla
     shorter = pruned(*trace(numbers, example))
     call, structure = as_function(*shorter), jax.tree.structure(result)
     share = _work(shorter[0]) / _work(closed)
-    return lambda argument: structure.unflatten(map(Repeated, call(argument), places)), share
+    return lambda argument: jax.tree.unflatten(structure, map(Repeated, call(argument), places)), share
 
 
 def _work(closed: Any) -> float:

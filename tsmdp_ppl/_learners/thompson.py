@@ -23,8 +23,8 @@ class TSMDP(DrawingLearner):
             `"balanced"`, or `"episode"` in a model with episodes. The paper's rule is `"return"`.
         sampler: `"exact"` enumerates a finite family, `"nuts"` samples any, and `"auto"` prefers the first.
         sweeps: NUTS transitions in each epoch. More make successive draws less alike.
-        target_accept_prob: NUTS's, as in NumPyro. Raising it to 0.95 or 0.99 shortens the steps, and cures
-            most divergences.
+        target_accept_prob: what NUTS's steps are adapted towards, as in NumPyro. A chain that diverges raises it
+            by itself.
         half_life: for a system that changes. An observation's weight halves with every so many steps.
     """
 

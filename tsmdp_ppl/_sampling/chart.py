@@ -110,5 +110,5 @@ def _parents(family: Family) -> dict[str, Any]:
             return [set().union(*operands)] * len(equation.outvars)
 
         parents = walk(closed, [{name} for name in sorted(values)], union, lambda _: set())
-        found = jax.tree.structure(shapes).unflatten(parents)
+        found = jax.tree.unflatten(jax.tree.structure(shapes), parents)
     return {site.name: found.get(site.name, (set(), set())) for site in program.sites}

@@ -42,7 +42,7 @@ def small_mode(point: Point, shared: int) -> Mode:
     return Mode._make([*point, *scales, np.array(size * np.log(0.1)), np.array(np.inf)])
 
 
-def coloured(mode: Mode, noise: Array) -> Array:
+def coloured(mode: Mode, noise: Array | np.ndarray) -> Array:
     """Return the offsets `[..., D]` from the centre that these standard normal noises make."""
     shared = len(mode.unscale)
     offset = jnp.sum(mode.scale * noise[..., None, :shared], axis=-1)
