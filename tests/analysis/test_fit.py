@@ -175,7 +175,8 @@ def test_loo_fits_again_without_a_transition_that_sways_the_posterior():
         theta = numpyro.sample("theta", dist.Beta(0.1, 1))
         one_row([theta, 1 - theta], J)
 
-    posterior = tp.fit(tp.ParametricMDP(model), row_counts(1, 30))
+    # The true Pareto k is 0.91. From 4,000 draws, even exact ones, its estimate is under 0.7 about one time in eight.
+    posterior = tp.fit(tp.ParametricMDP(model), row_counts(1, 30), draws=10_000)
     with pytest.raises(tp.TSMDPError, match=r"loo\(refits=1\)"):
         posterior.loo(refits=0)
     # The Monte Carlo error is about 0.06, and importance sampling alone is too high by about 1.
@@ -197,7 +198,7 @@ def test_loo_fits_again_in_continuous_time():
 
     mdp = tp.ParametricMDP(model)
     counts = mdp.counts([0] + [1] * 30, [0] * 31, [1] + [0] * 30)
-    posterior = tp.fit(mdp, counts, times=[[1.0], [9.0], [0.0]])
+    posterior = tp.fit(mdp, counts, times=[[1.0], [9.0], [0.0]], draws=10_000)
     with pytest.raises(tp.TSMDPError, match=r"loo\(refits=1\)"):
         posterior.loo(refits=0)
     assert posterior.loo().elpd == pytest.approx(np.log(0.1 / 31.1) + 30 * np.log(30 / 31.1), abs=0.2)

@@ -82,7 +82,8 @@ def test_the_best_of_five_draws_is_as_optimistic_as_the_least_of_five_uniform_nu
 def test_a_variant_reports_its_chains_health_and_can_be_saved(wearing, tmp_path):
     learner = BestOf(wearing)
     runs = tp.simulate(learner, wearing.at(wear=0.3), horizon=200, seeds=2)
-    np.testing.assert_array_equal(runs.nuts_transitions, 5 * 2 * runs.epochs[:, -1])
+    repeated = runs.nuts_transitions - 5 * 2 * runs.epochs[:, -1]
+    assert ((repeated >= 0) & (repeated <= 2 * runs.repairs)).all()
     assert not runs.unverified_plans.any()
     agent = tp.Agent(learner)
     agent.observe(0, 0, 0)

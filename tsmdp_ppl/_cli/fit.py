@@ -38,7 +38,7 @@ def execute(arguments: argparse.Namespace) -> None:
         posterior = fit(mdp, log, **logs.fit_options(arguments))
         check, visited = posterior.check(), decisions_of(posterior).visits.any()
         try:
-            advice = posterior.recommend()
+            advice = posterior.recommend(draws=arguments.draws)  # all of them, as for the figures beside it
             # No one start state speaks for separate groups.
             weights = advice.weights if advice.groups.index[0] != "all" and visited else None
             gains, (policy, chance) = posterior.optimal_gains(weights), posterior.likeliest_policy()

@@ -68,7 +68,7 @@ def sampled(
     runner, length = Chains(family, history, chains, seed, acceptance, shown), judged_length(chains, draws)
     affordable = chains * length * max(_EFFORT / (family.program.outcomes + _LEAPFROG_TOLL), 256)
     wanted, spacing, restarts = np.clip(chains * length / 4, _LEAST_ESS, _WANTED_ESS), 1, 0
-    with progress_bar(0, shown, "sweeps") as bar:
+    with progress_bar(0, shown, "sweeps", delay=2) as bar:
         kept, before = runner.advance(length, spacing, bar), None
         while True:
             _require_valid(family, history, kept)

@@ -27,12 +27,14 @@ def compiling(shown: bool | None) -> Iterator[None]:
         yield
 
 
-def progress_bar(total: int, shown: bool | None, unit: str = "steps") -> tqdm:
-    """By default a bar in a terminal or a notebook, and elsewhere a line a minute if the end is far off."""
+def progress_bar(total: int, shown: bool | None, unit: str = "steps", delay: float = 0) -> tqdm:
+    """By default a bar in a terminal or a notebook after `delay` seconds, and elsewhere a line a minute if the end is
+    far off.
+    """
     style = {"total": total, "unit": f" {unit}", "unit_scale": True, "leave": False}
     if shown is None and not (sys.stderr.isatty() or "ipykernel" in sys.modules):
         return _Logged(**style)
-    return tqdm(**style, disable=shown is not None and not shown)
+    return tqdm(**style, disable=shown is not None and not shown, delay=0 if shown else delay)
 
 
 class _Logged(tqdm):
