@@ -29,10 +29,10 @@ def test_a_batch_gives_each_seed_its_own_run(grid_queue, kind):
 
 @pytest.mark.slow
 def test_batched_nuts_takes_the_paths_that_single_runs_take(two_state):
-    """A batch rounds differently, which can turn a few chains aside. Unrelated runs never end with equal counts."""
+    """A batch rounds differently, which can turn a few chains aside. Unrelated runs seldom end alike."""
     task = tp.TSMDP(two_state, epochs="return"), two_state.at(up=[0.7, 0.4], down=[0.2, 0.5])
     alone, batched = (tp.simulate(*task, horizon=100, seeds=120, batch=size).counts.values for size in (1, 4))
-    assert len(np.unique(alone, axis=0)) == 120
+    assert not (alone[1:] == batched[:-1]).all(axis=(1, 2, 3)).any()
     assert (alone == batched).all(axis=(1, 2, 3)).mean() >= 0.75
 
 

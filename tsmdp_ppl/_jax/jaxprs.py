@@ -117,3 +117,12 @@ def numbers_held(closed: Any) -> float:
         sizes |= made
         held += sum(made.values()) - sum(sizes.get(variable, 0) for variable in last_used)
     return most
+
+
+def sources(closed: Any, names: list[str]) -> list[set[str]]:
+    """Given a name for each argument, return for each result the names of those on which it may depend."""
+
+    def union(equation: Any, operands: list[set[str]]) -> list[set[str]]:
+        return [set().union(*operands)] * len(equation.outvars)
+
+    return walk(closed, [{name} for name in names], union, lambda _: set())

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tsmdp_ppl._jax.jaxprs import as_function, pruned, trace, walk
+from tsmdp_ppl._jax.jaxprs import as_function, pruned, sources, trace
 from tsmdp_ppl._jax.memo import memoized
 from tsmdp_ppl._jax.trees import picked
 from tsmdp_ppl._model.family import Family
@@ -105,10 +105,6 @@ def _parents(family: Family) -> dict[str, Any]:
     found = {}
     if program.has_spreads:
         closed, shapes = trace(lambda values: program.at_values(values).spreads, values)
-
-        def union(equation: Any, operands: list[set[str]]) -> list[set[str]]:
-            return [set().union(*operands)] * len(equation.outvars)
-
-        parents = walk(closed, [{name} for name in sorted(values)], union, lambda _: set())
+        parents = sources(closed, sorted(values))
         found = jax.tree.unflatten(jax.tree.structure(shapes), parents)
     return {site.name: found.get(site.name, (set(), set())) for site in program.sites}
