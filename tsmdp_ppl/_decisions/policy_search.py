@@ -16,7 +16,7 @@ from tsmdp_ppl._jax.precision import float64
 from tsmdp_ppl._planning.many import SUBSAMPLE, Members, batch_planner
 
 # The search is bounded by the numbers that it works on, and not by the clock, so that its result is repeatable.
-_WORK = 5e8
+_WORK, _LARGE = 5e8, 5e5
 _FEWEST_TRIALS, _MOST_TRIALS = 24, 4096
 _FINALISTS = 4
 _TIE = 1e-10  # relative to the values
@@ -39,10 +39,10 @@ def best_policy(decisions: Decisions, weights: np.ndarray) -> np.ndarray:
         gains = mdps.evaluate(policy)
         return np.bincount(groups, np.where(weights > 0, weighted(gains.T, shares), 0.0) * weights)
 
-    index, shares = _subsample(decisions.draws.weights)
+    held = batch_planner(decisions.family).numbers_held
+    index, shares = _subsample(decisions.draws.weights, SUBSAMPLE if held > _LARGE else 4 * SUBSAMPLE)
     subsample = Members(decisions.family, decisions.draws.taken(index), len(index))
-    cost = len(index) * batch_planner(decisions.family).numbers_held
-    trials = int(np.clip(_WORK / cost, _FEWEST_TRIALS, _MOST_TRIALS))
+    trials = int(np.clip(_WORK / (len(index) * held), _FEWEST_TRIALS, _MOST_TRIALS))
     searches = [_Group(decisions, own, trials) for own in members]
     for _ in range(trials):
         if not any(search.trial is not None for search in searches):
@@ -131,9 +131,9 @@ class _Group:
                     yield trial
 
 
-def _subsample(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return some of the draws and their shares: the heaviest if those are nearly all, and else evenly spaced ones."""
-    heaviest = np.argsort(-weights)[: 4 * SUBSAMPLE]
+def _subsample(weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return some of the draws and their shares: the `most` heaviest if those are nearly all, or evenly spaced ones."""
+    heaviest = np.argsort(-weights)[:most]
     if weights[heaviest].sum() > 1 - 1e-9:
         return heaviest, weights[heaviest]
     marks = (np.arange(SUBSAMPLE) + 0.5) / SUBSAMPLE

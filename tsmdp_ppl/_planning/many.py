@@ -23,6 +23,8 @@ from tsmdp_ppl._util.errors import TSMDPError
 
 SUBSAMPLE = 200  # the draws on which a search tries each policy, and the most that go through one call
 _NUMBERS_IN_A_CALL, _NUMBERS_KEPT = 2**24, 2**25
+# Members share the cost of each step of an elimination, so a call may hold more numbers in order to take a few.
+_FEW, _NUMBERS_FOR_A_FEW = 8, 2**27
 
 
 class Plans(NamedTuple):
@@ -50,9 +52,8 @@ class Members:
         held = self._planner.numbers_held
         self._lanes = Lanes(min(size, width), True) if (width := flow.batch_size(held)) > 1 else None
         # One length whatever the size, so that the tables and the evaluation are compiled once for a family.
-        self._length = (
-            self._lanes.width if self._lanes else int(np.clip(_NUMBERS_IN_A_CALL // held, 1, SUBSAMPLE))
-        )
+        fitting = max(_NUMBERS_IN_A_CALL // held, min(_NUMBERS_FOR_A_FEW // held, _FEW), 1)
+        self._length = self._lanes.width if self._lanes else min(fitting, SUBSAMPLE)
         self._kept: dict[int, Tables] = {}
 
     def plans(self) -> Plans:
