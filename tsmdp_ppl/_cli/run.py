@@ -139,7 +139,8 @@ def _print_summary(summary: dict[str, Any]) -> None:
     if summary["epochs"] in ("guarded", "return", "episode"):
         end = "the end of an episode" if "episodes" in summary["results"] else "a return to the start state"
         print(f"epochs cut before {end}: {summary['epochs_cut']:,} over all seeds")
-    health = [f"{name.replace('_', ' ')} {round(value, 2):,}" for name, value in summary["health"].items()]
+    labels = {name: name.replace("_", " ") for name in summary["health"]} | {"funnels": "wary chains"}
+    health = [f"{labels[name]} {round(value, 2):,}" for name, value in summary["health"].items()]
     if health:
         print(f"health: {', '.join(health)}")
 
