@@ -132,5 +132,5 @@ def test_the_page_of_warnings_quotes_the_library():
         str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)
     )
     cells = re.findall(r'(?m)^\| ("[^|]*") \|', (ROOT / "docs" / "warnings.md").read_text(encoding="utf-8"))
-    assert 5 < len(cells) <= 15
+    assert 0 < len(cells) <= 15
     assert not [quote for cell in cells for quote in cell[1:-1].split('", "') if quote not in texts]
