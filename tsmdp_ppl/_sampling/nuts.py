@@ -17,7 +17,15 @@ from tsmdp_ppl._sampling import mixture as mixtures
 from tsmdp_ppl._sampling.base import Health, Info, Report, SamplerState
 from tsmdp_ppl._sampling.moves import MAX_TREE_DEPTH, sweep
 from tsmdp_ppl._sampling.target import PointSampler, Target
-from tsmdp_ppl._sampling.tuning import Tuning, adapted, afresh, first_tuning, strained, tuning_fault
+from tsmdp_ppl._sampling.tuning import (
+    Tuning,
+    adapted,
+    afresh,
+    first_tuning,
+    next_step,
+    strained,
+    tuning_fault,
+)
 from tsmdp_ppl._util.errors import Fault
 
 ACCEPTANCE = 0.87
@@ -135,7 +143,7 @@ class Nuts(PointSampler):
                 mixture,
                 weights,
                 point,
-                tuning.step_size,
+                next_step(tuning),
                 tuning.strides,
                 jax.random.fold_in(key, index),
             )

@@ -27,6 +27,8 @@ _ROUGH, _ROUGH_IF_LONG, _LONG_STEP = 0.2, 0.05, 0.9
 _LONG_TRAJECTORY, _FAR = 127, 7
 _MOST_CAUTION, _FORGIVEN = 12, 2e-4  # the second is how much of it each clean transition takes away
 _MOST_STRAIN, _STRAIN_RATE = 0.85, 0.05
+# NUTS is sure to see a U-turn in a trajectory that has gone between these angles round a Gaussian.
+_LEAST_TURN, _MOST_TURN, _FEW_COORDINATES = np.pi + 0.3, 2 * np.pi - 0.7, 32
 
 
 class Tuning(NamedTuple):
@@ -48,6 +50,21 @@ def afresh(tuning: Tuning) -> Tuning:
     first = first_tuning(len(tuning.strides.shared) + len(tuning.strides.own), len(tuning.strides.shared))
     step_size = jnp.where(tuning.caution > 0, first.step_size, tuning.step_size)
     return first._replace(step_size=step_size, caution=jnp.minimum(tuning.caution, 1))
+
+
+def next_step(tuning: Tuning) -> Array:
+    """Return the step size to use, which is a little shorter than the adapted one if that would resonate.
+
+    In a Gaussian with many coordinates, every trajectory turns at the same rate. If one doubling takes it from under
+    half a turn to over a whole one, NUTS misses the U-turn and goes round and round.
+    """
+    if len(tuning.strides.shared) + len(tuning.strides.own) <= _FEW_COORDINATES:
+        return tuning.step_size
+    angle = 2 * jnp.arcsin(tuning.step_size / 2)  # of one leapfrog step
+    leapfrogs = 2 ** jnp.ceil(jnp.log2(_LEAST_TURN / angle + 1)) - 1
+    # A wary chain's metric is wider than the posterior, so its angles are not known.
+    longest = jnp.where(tuning.caution > 0, jnp.inf, 2 * jnp.sin(_MOST_TURN / leapfrogs / 2))
+    return jnp.minimum(tuning.step_size, longest)
 
 
 def adapted(
