@@ -19,6 +19,8 @@ def admission(
 
     The action `admit` lets in that many classes, starting with the first. A customer of class i pays `fees[i]` on
     entering, and costs `holding` for each unit of time inside. Those who are turned away are seen, and lost.
+
+    The measures are the customers who are `turned_away`, those who are `waiting` for a server, and the `busy` servers.
     """
     if not (np.ndim(fees) == 1 and len(fees) and list(fees) == sorted(fees, reverse=True)):
         raise tp.TSMDPError(
@@ -35,10 +37,13 @@ def admission(
 
         def events(customers: Any, admit: Any) -> Any:
             arrivals = [
-                (arrival[kind], {"customers": customers + (kind < admit)}, fee * (kind < admit))
+                (arrival[kind], {"customers": customers + enters}, fee * enters, {"turned_away": 1 - enters})
                 for kind, fee in enumerate(fees)
+                for enters in [kind < admit]
             ]
-            departure = service * jnp.minimum(customers, servers), {"customers": customers - 1}
+            busy = numpyro.deterministic("busy", jnp.minimum(customers, servers))
+            numpyro.deterministic("waiting", customers - busy)
+            departure = service * busy, {"customers": customers - 1}
             return [*arrivals, departure], -holding * customers
 
         tp.jumps(

@@ -30,6 +30,8 @@ def fleet(
     `replacement` more, and brings grade 0. Then the machine may wear. With `learn_costs`, these costs are only
     guesses at their proportions, and `scale` is the unknown factor on them all. An invoice then has a standard
     deviation with two parts: `noise`, and the share `scatter` of its mean.
+
+    The measures are `jobs` (services and replacements), `downtime` (steps that begin failed) and new `failures`.
     """
     guesses = np.array([*running, service, replacement], dtype=float)
     failed = len(running) - 1
@@ -51,6 +53,9 @@ def fleet(
             worn = numpyro.sample("worn", dist.Bernoulli(wear[site]))
             after = jnp.where(action == REPLACE, 0, jnp.maximum(grade - mended, 0))
             work = (action == SERVICE) * costs[-2] + (action == REPLACE) * costs[-1]
+            numpyro.deterministic("jobs", action != RUN)
+            numpyro.deterministic("downtime", grade == failed)
+            numpyro.deterministic("failures", (after == failed - 1) * worn)
             return {"grade": jnp.minimum(after + worn, failed)}, -costs[grade] - work
 
         states, actions = {"site": sites, "grade": failed + 1}, {"action": ["run", "service", "replace"]}
@@ -61,9 +66,8 @@ def fleet(
             variance = FINEST**2 + noise**2 + (FINEST**2 + scatter**2) * rewards**2
             numpyro.sample("R", tp.Rewards(dist.Normal(rewards, jnp.sqrt(variance))), obs=R)
 
-    return tp.ParametricMDP(
-        model, name=f"fleet({sites=}, {running=}, {service=}, {replacement=}, {learn_costs=})"
-    )
+    name = f"fleet({sites=}, {running=}, {service=}, {replacement=}, {learn_costs=})"
+    return tp.ParametricMDP(model, name=name, dims={"log_odds": ["site"], "wear": ["site"]})
 
 
 def _learnt(guesses: np.ndarray) -> Any:

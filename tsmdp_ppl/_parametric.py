@@ -34,6 +34,11 @@ class ParametricMDP(HasLayout):
             defines it if it is just called `model`.
         criterion: `Discounted` or `Episodes`. The default is the long-run average reward.
         start_probs: `[S]`, the chance of starting in each state, in the place of `start_state`.
+        measures: by name, quantities beside the reward. Each is a function of the variables, a table `[S, A]`, or the
+            name of a deterministic site that holds such a table. Without a step, a table may also be `[S, A, K]`,
+            by slot, and such a table for `"reward"` tells forecasts how the reward falls on the slots.
+        dims: for some sites, the variable along each axis, as in `{"wear": ["site"]}`. A printed posterior and the
+            report then name the entries by its values.
     """
 
     def __init__(
@@ -48,11 +53,14 @@ class ParametricMDP(HasLayout):
         name: str | None = None,
         criterion: Criterion = None,
         start_probs: ArrayLike | None = None,
+        measures: Mapping[str, Any] | None = None,
+        dims: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         layout = {"start_state": start_state, "allowed": allowed, "policies": policies}
-        names = {"state_names": state_names, "action_names": action_names}
+        names = {"state_names": state_names, "action_names": action_names, "dims": dims}
         ends = {"criterion": criterion, "start_probs": start_probs}
-        self._family = make_family(model, str(name or _default_name(model)), {**layout, **names, **ends})
+        options = {**layout, **names, **ends, "measures": measures}
+        self._family = make_family(model, str(name or _default_name(model)), options)
 
     @property
     def _layout(self) -> Layout:  # type: ignore[override]
@@ -72,6 +80,11 @@ class ParametricMDP(HasLayout):
     def sites(self) -> dict[str, tuple[int, ...]]:
         """The shape of each latent site."""
         return {site.name: site.shape for site in self._family.program.sites}
+
+    @property
+    def measures(self) -> list[str]:
+        """The names of the measures, which are the quantities beside the reward that can be forecast and limited."""
+        return self._family.measures
 
     @property
     def is_finite(self) -> bool:
@@ -151,6 +164,8 @@ class ParametricMDP(HasLayout):
         lines += ["  in continuous time"] * layout.timed + [f"  {self.criterion}"] * bool(self.criterion)
         for site in self._family.program.sites:
             lines.append(f"  {site.name}{list(site.shape) or ''} ~ {site.support}")
+        if self.measures:
+            lines.append(f"  measures {', '.join(self.measures)}")
         if not self.allowed.all():
             lines.append(f"  {np.sum(~self.allowed):,} of {self.allowed.size:,} rows are masked")
         if self.policies is not None:

@@ -84,7 +84,7 @@ def _terminal_states(layout: Layout, terminal: Any) -> np.ndarray:
     if callable(terminal):
         states = layout.state_variables or Variables((Variable("state", range(size)),))
         rows = Rows(states, Variables(()), np.ones((size, 1), dtype=bool))
-        mask = rows.mask("terminal", terminal)
+        mask = rows.table("terminal", terminal)
         require_plain_condition("terminal", terminal, rows)
         return np.flatnonzero(mask)
     terminal = list(terminal) if isinstance(terminal, set | frozenset) else terminal

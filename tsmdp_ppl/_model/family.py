@@ -4,7 +4,7 @@ import concurrent.futures
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -32,6 +32,7 @@ from tsmdp_ppl._model.finite import (
     support_axis,
 )
 from tsmdp_ppl._model.mdp import MDP, Kernel, describe
+from tsmdp_ppl._model.measures import by_name, measure_tables
 from tsmdp_ppl._model.probe import MOVING_SUCCESSORS, Findings, prior_draws, probe, probes_for, with_stays
 from tsmdp_ppl._model.program import Member, Point, Program
 from tsmdp_ppl._util.checks import float_array, read_only
@@ -53,14 +54,21 @@ class Family(Owner):
     findings: Findings  # at the first of those draws, or at all
     bounds: np.ndarray  # [2, N] the range of each discrete entry; infinite where there is none
     grids: dict[str, Axis]
+    measure_tables: dict[str, np.ndarray]  # those of the measures that are not part of the program
+    dims: dict[str, list[Sequence[Any]]]  # for some sites, the labels along each axis
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A family is pickled as its definition, and is traced again where it arrives."""
         options = {name: getattr(self.layout, name) for name in _OPTIONS}
         options["start_state"] = Index(self.layout.start_state)
+        options["measures"] = {**self.measure_tables, **self.program.measure_sites}
         if self.program.step:
             options |= {"state_names": None, "action_names": None}
-        return _rebuilt, (self.model, self.name, options, self.grids)
+        return _rebuilt, (self.model, self.name, options, self.grids, self.dims)
+
+    @property
+    def measures(self) -> list[str]:
+        return sorted({*self.program.measures, *self.measure_tables} - {"reward"})
 
     @property
     def infinite_sites(self) -> list[str]:
@@ -116,9 +124,10 @@ class Family(Owner):
         noise = None
         if member.reward_law is not None:
             noise = "bernoulli" if member.reward_law[1] is None else member.reward_law[1]
+        measures = member.amounts.including(self.measure_tables).measures()
         try:
             return MDP(
-                Kernel(self.layout, with_stays(self.layout, member.probs), chosen, member.rates),
+                Kernel(self.layout, with_stays(self.layout, member.probs), chosen, member.rates, measures),
                 member.rewards,
                 reward_noise=noise,
             )
@@ -190,14 +199,20 @@ def _prior_draw(program: Program, key: Any) -> Any:
 
 @float64
 def make_family(model: Callable[..., Any], name: str, options: dict[str, Any]) -> Family:
-    """Trace the model, and check it at draws from its prior. `options` are those of `make_layout` and `with_ends`."""
-    program = Program(model)
+    """Trace the model, and check it at draws from its prior. `options` are those of `ParametricMDP`."""
+    given, dims = by_name(options.pop("measures")), options.pop("dims", None)
+    program = Program(model, {name: site for name, site in given.items() if isinstance(site, str)})
     require_kernel_memory(program.shape)
     values, points = prior_draws(program)
     successors, slots = program.next_states(row(values, 0)), program.step and program.step.slots
     ends = options.pop("criterion"), options.pop("start_probs")
     layout = make_layout(program.shape, successors, slots=slots, timed=program.timed, **options)
     layout = with_ends(_with_dead_states(layout, program, values), *ends)
+    if twice := given.keys() & program.measures - program.measure_sites.keys():
+        raise TSMDPError(f"the measure {min(twice)!r} is both in measures= and in the step; rename one")
+    given = {name: table for name, table in given.items() if name not in program.measure_sites}
+    tables = measure_tables(layout, given, slots and slots.rows, by_slot=not slots)
+    dims = _checked_dims(program, layout, {} if dims is None else dims)
     with concurrent.futures.ThreadPoolExecutor(1) as helper:
         # A small model's checks are mostly compiling, so they go side by side. A large one's would add up in memory.
         agree: Any = functools.partial(float64(require_agreement), program, layout, values, points)
@@ -206,7 +221,7 @@ def make_family(model: Callable[..., Any], name: str, options: dict[str, Any]) -
         if program.step:
             program.ask("meaning", row(values, found.log_prior.argmax()))
         agree()
-    family = Family(name, model, program, layout, values, points, found, found.bounds[0], {})
+    family = Family(name, model, program, layout, values, points, found, found.bounds[0], {}, tables, dims)
     if not (layout.dense or program.step) and family.varies(lambda member: member.next_states).any():
         raise TSMDPError(MOVING_SUCCESSORS)
     # A range that moves with another parameter may go beyond what was probed.
@@ -214,6 +229,26 @@ def make_family(model: Callable[..., Any], name: str, options: dict[str, Any]) -
     return dataclasses.replace(
         family, bounds=np.where(moving, np.array([[-np.inf], [np.inf]]), family.bounds)
     )
+
+
+def _checked_dims(program: Program, layout: Layout, dims: Any) -> dict[str, list[Sequence[Any]]]:
+    """Return the labels along each axis of the sites in a user's `dims=`."""
+    if not isinstance(dims, Mapping):
+        raise TSMDPError(f'dims must be a dict by site, such as {{"wear": ["site"]}}, not {dims!r:.60}')
+    shapes = {site.name: site.shape for site in program.sites} | program.derived
+    levels: dict[str, Sequence[Any]] = {axis.kind: axis.names or range(axis.size) for axis in layout.axes}
+    levels |= {v.name: v.levels for axis in layout.axes if axis.variables for v in axis.variables.members}
+    found = {}
+    for site, given in dims.items():
+        names = given if isinstance(given, list | tuple) else [given]
+        if site not in shapes:
+            raise unknown("site in dims=", site, shapes)
+        if strange := [name for name in names if not (isinstance(name, str) and name in levels)]:
+            raise unknown("variable in dims=", strange[0], levels)
+        found[site] = [levels[name] for name in names]
+        if (sizes := tuple(map(len, found[site]))) != shapes[site]:
+            raise TSMDPError(f"the site {site!r} has shape {shapes[site]}, and its dims have the sizes {sizes}")
+    return found
 
 
 def unlike_draws(values: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
@@ -240,6 +275,6 @@ def row(values: Mapping[str, Any], index: Any) -> dict[str, Any]:
     return {site: column[index] for site, column in values.items()}
 
 
-def _rebuilt(model: Callable[..., Any], name: str, options: dict[str, Any], grids: dict[str, Axis]) -> Family:
-    family = make_family(model, name, options)
+def _rebuilt(model: Callable[..., Any], name: str, options: dict[str, Any], grids: dict[str, Axis], dims: Any) -> Family:
+    family = dataclasses.replace(make_family(model, name, options), dims=dims)
     return family.on_grid({site: as_given(axis) for site, axis in grids.items()}) if grids else family

@@ -16,6 +16,7 @@ from tsmdp_ppl._layout.layout import Layout, checked_names, kernel_axes, make_la
 from tsmdp_ppl._layout.outcomes import values_of
 from tsmdp_ppl._layout.sparse import in_slots
 from tsmdp_ppl._model.ends import with_ends
+from tsmdp_ppl._model.measures import by_name, measure_tables
 from tsmdp_ppl._util.checks import float_array, read_only
 from tsmdp_ppl._util.errors import TSMDPError
 
@@ -102,6 +103,7 @@ class Kernel(NamedTuple):
     probs: np.ndarray
     parameters: dict[str, np.ndarray]
     rates: np.ndarray | None
+    measures: dict[str, np.ndarray]
 
 
 class MDP(HasLayout):
@@ -121,6 +123,7 @@ class MDP(HasLayout):
             By default they are those of `probs`, if that is an xarray with names.
         criterion: `Discounted` or `Episodes`. The default is the long-run average reward.
         start_probs: `[S]`, the chance of starting in each state, in the place of `start_state`.
+        measures: by name, quantities beside the reward. Each is a table `[S, A]`, or a function of `state` and `action`.
     """
 
     def __init__(
@@ -137,10 +140,11 @@ class MDP(HasLayout):
         action_names: Sequence[str] | None = None,
         criterion: Criterion = None,
         start_probs: ArrayLike | None = None,
+        measures: Mapping[str, Any] | None = None,
     ) -> None:
         parameters = rates = None
         if isinstance(probs, Kernel):
-            layout, probs, parameters, rates = probs
+            layout, probs, parameters, rates, measures = probs
         else:
             state_names = _own_names(probs, "state") if state_names is None else state_names
             action_names = _own_names(probs, "action") if action_names is None else action_names
@@ -157,6 +161,7 @@ class MDP(HasLayout):
                 action_names=action_names,
             )
             layout = with_ends(layout, criterion, start_probs)
+            measures = measure_tables(layout, by_name(measures))
         rewards = float_array("rewards", layout.in_order("rewards", rewards))
         if rewards.shape != layout.shape[:2]:
             raise TSMDPError(f"rewards must have shape [S, A] = {layout.shape[:2]}, not {rewards.shape}")
@@ -170,6 +175,7 @@ class MDP(HasLayout):
         self._rates = None if rates is None else read_only(np.where(layout.allowed, rates, 0.0))
         self._probs = read_only(probs / np.where(totals > 0, totals, 1))
         self._rewards = read_only(np.where(layout.allowed, rewards, 0.0))
+        self._measures = {name: read_only(np.where(layout.allowed, own, 0.0)) for name, own in measures.items()}
         self._reward_noise, self._parameters = _checked_noise(layout, self._rewards, reward_noise), parameters
 
     @property
@@ -191,6 +197,11 @@ class MDP(HasLayout):
     def rewards(self) -> np.ndarray:
         """[S, A]; zero in masked rows. In continuous time they are per unit of time, lump rewards included."""
         return self._rewards
+
+    @property
+    def measures(self) -> dict[str, np.ndarray]:
+        """[S, A] by name: each measure's mean amount in a step, or in a unit of time; zero in masked rows."""
+        return dict(self._measures)
 
     @property
     def parameters(self) -> dict[str, np.ndarray] | None:

@@ -8,7 +8,7 @@ import dataclasses
 import inspect
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -28,6 +28,8 @@ from tsmdp_ppl._jax.keys import seed_key
 from tsmdp_ppl._jax.memo import Owner
 from tsmdp_ppl._jax.numpyro_parts import BackwardScans, compute_log_probs, potential_energy
 from tsmdp_ppl._jax.trees import to_numpy
+from tsmdp_ppl._model.amounts import Amounts
+from tsmdp_ppl._model.measures import fits_slots
 from tsmdp_ppl._model.sites import (
     Trace,
     WithoutData,
@@ -43,8 +45,8 @@ from tsmdp_ppl._model.sites import (
 from tsmdp_ppl._model.spreads import spread_of
 from tsmdp_ppl._model.steps.constants import ask, remembering
 from tsmdp_ppl._model.steps.rows import HELD_PER_OUTCOME
-from tsmdp_ppl._model.steps.sites import facts_of
-from tsmdp_ppl._util.errors import TSMDPError
+from tsmdp_ppl._model.steps.sites import amounts_of, facts_of
+from tsmdp_ppl._util.errors import TSMDPError, unknown
 
 T = TypeVar("T")
 Values = dict[str, Array]
@@ -90,7 +92,7 @@ class Member(NamedTuple):
     """The model at one value of its parameters."""
 
     values: Values
-    derived: Values  # the user's own deterministic sites
+    derived: Values  # the user's own deterministic sites, but for those that are measures
     probs: Array  # [S, A, K]
     rewards: Array  # [S, A]
     reward_law: tuple[Array, Array | None] | None  # [S, A] the mean and any sd of observed rewards
@@ -101,12 +103,17 @@ class Member(NamedTuple):
     spreads: dict[str, tuple[Array, Array]]  # for each continuous site that has a `spread_of`
     supported: Values  # [] for each site: does its distribution give its value any mass?
     bounds: Array  # [2, N] the range of each discrete entry; infinite where there is none
+    amounts: Any  # the `Amounts`, without those of the family's own tables; None at a point
 
 
 class Program(Owner):
     """The model's sites and functions. Build and call it in 64-bit mode.
 
+    Args:
+        measure_sites: for some measures, the name of the deterministic site that holds each.
+
     Attributes:
+        measures: the names of the model's own measures.
         at_values: `Values -> Member`.
         at_point: `Point -> Member`, with the Jacobian in `log_prior`.
         derived: the shape of each of the user's deterministic sites.
@@ -121,10 +128,10 @@ class Program(Owner):
         drawable: whether `draw` follows the prior. It does not with factors, scales, masks or improper priors.
     """
 
-    def __init__(self, model: Callable[..., Any]) -> None:
+    def __init__(self, model: Callable[..., Any], measure_sites: Mapping[str, str]) -> None:
         if not callable(model):
             raise TSMDPError(f"the model must be a function such as `def model(J=None)`, not {model!r:.60}")
-        self._keywords = _keywords(model)
+        self._keywords, self.measure_sites = _keywords(model), measure_sites
         self._model = detached(model)
         self.drawable, self.outcomes = True, 0
         self._structures: dict[int, Any] = {}
@@ -150,14 +157,20 @@ class Program(Owner):
                     f"may not subsample ({type(error).__name__}: {error})"
                 ) from error
         self.is_small = self.outcomes <= _SMALL_MODEL
-        self._evaluate = Compiled(self.at_values)
+        self._evaluate = Compiled(self._by_row)
         shapes = jax.eval_shape(self.at_values, values)
         self.derived = {name: leaf.shape for name, leaf in shapes.derived.items()}
         self.has_spreads = bool(shapes.spreads)
+        self.measures = [name for name in shapes.amounts.names if name != "reward"]
 
     def evaluate(self, values: Values) -> Any:
-        """Return the `Member` that `at_values` gives, in NumPy. Call it outside `jit`."""
-        return to_numpy(self._evaluate(values, brief=self.is_small))
+        """Return the `Member` that `at_values` gives, in NumPy, with its measures' means. Call it outside `jit`."""
+        member = to_numpy(self._evaluate(values, brief=self.is_small))
+        return member._replace(amounts=Amounts(member.probs, member.amounts, {}))
+
+    def _by_row(self, values: Values) -> Member:
+        member = self.at_values(values)
+        return member._replace(amounts=member.amounts.measures())
 
     def constrain(self, point: Point) -> tuple[Values, Array]:
         """The point's values, and the log Jacobian of the map to them. Call it inside `tracing`."""
@@ -252,6 +265,7 @@ class Program(Owner):
         if not self._trace_prior(key, jnp.zeros(self.shape, dtype=int))["J"]["is_observed"]:
             raise TSMDPError('the site "J" must observe the model\'s argument: add obs=J to it')
         self.reward_law = checked_reward_law(trace)
+        self._check_measure_sites(trace)
         self.observed = {name for name, site in trace.items() if site["type"] == "data"}
         self.sites: list[Site] = []
         used = {True: 0, False: 0}
@@ -273,6 +287,19 @@ class Program(Owner):
             text = support_text(site["fn"])
             self.sites.append(Site(name, shape, discrete, free_shape, span, text, name in backward.names))
 
+    def _check_measure_sites(self, trace: Trace) -> None:
+        known = [name for name, site in trace.items() if site["type"] == "deterministic"]
+        for name, site in self.measure_sites.items():
+            if site not in known:
+                raise unknown(f"deterministic site, outside any step, for the measure {name!r}:", site, known)
+            shape = jnp.shape(trace[site]["value"])
+            by_row = shape == self.shape[:2] and name != "reward"
+            if not (by_row or (not self.step and fits_slots(shape, self.shape))):
+                raise TSMDPError(
+                    f"the site {site!r} has shape {shape}, and a measure needs [S, A] = {self.shape[:2]}"
+                    + f" or [S, A, K] = {self.shape}" * (not self.step)
+                )
+
     def _draw(self, key: Array) -> tuple[Values, Point]:
         trace = self._trace_prior(key)
         values = {site.name: trace[site.name]["value"] for site in self.sites}
@@ -286,7 +313,10 @@ class Program(Owner):
 
     def _at_values(self, values: Values) -> Member:
         log_probs, trace = compute_log_probs(self._without_data, (), {}, self._substitutes(values))
-        return self._member(trace, sum(log_probs.values(), jnp.zeros(())), log_probs)
+        member = self._member(trace, sum(log_probs.values(), jnp.zeros(())), log_probs)
+        amounts = amounts_of(trace["J"]) or Amounts(member.probs, {"reward": member.rewards}, {})
+        named = {name: jnp.asarray(trace[site]["value"], float) for name, site in self.measure_sites.items()}
+        return member._replace(amounts=amounts.including(named))
 
     def _at_point(self, point: Point) -> Member:
         log_prior, trace = self._trace_at(point, self._without_data)
@@ -335,7 +365,9 @@ class Program(Owner):
             derived={
                 name: jnp.asarray(site["value"])
                 for name, site in trace.items()
-                if site["type"] == "deterministic" and name != "reward" and _is_array(site["value"])
+                if site["type"] == "deterministic"
+                and name not in ("reward", *self.measure_sites.values())
+                and _is_array(site["value"])
             },
             probs=kernel.probs.astype(float),
             rewards=jnp.asarray(trace["reward"]["value"], dtype=float),
@@ -351,6 +383,7 @@ class Program(Owner):
                 name: jnp.all(priors[name].support(value)) & masses[name] for name, value in values.items()
             },
             bounds=jnp.concatenate([jnp.zeros((2, 0)), *ranges], axis=1),
+            amounts=None,
         )
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from tsmdp_ppl._jax.folding import USERS_TEXT
@@ -43,6 +44,7 @@ _REMEDIES: dict[tuple[Any, str], str] = {
     ),
 }
 _EXAMPLE = "stock"
+_NUMBERS = int | float | np.number | np.bool_ | np.ndarray | Array
 
 
 class Call(NamedTuple):
@@ -51,6 +53,15 @@ class Call(NamedTuple):
     result: Any
     noise: Any  # the handler of its sites
     inverts_a_condition: bool  # whether it applied ~ to one
+
+    @property
+    def measures(self) -> dict[str, Any]:
+        """The values of those of its deterministic sites that are one number each."""
+        return {
+            name: scalar(f"the measure {name!r}", value) * 1.0
+            for name, value in self.noise.derived.items()
+            if name != "reward" and isinstance(value, _NUMBERS) and not np.shape(value)
+        }
 
 
 class UsersFunction:
@@ -91,7 +102,7 @@ class UsersFunction:
             raise
 
     def condition(self, values: Mapping[str, Any]) -> Any:
-        """Return the result of a function that says true or false, as a number."""
+        """Return the result of a function that has no noise, as a number."""
         call = self(values, lambda: Outcome([]))
         if call.noise.sites:
             raise TSMDPError(f"{self.role} must follow from the variables, and cannot sample a noise")

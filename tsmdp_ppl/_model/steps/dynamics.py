@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from tsmdp_ppl._jax.folding import Evaluation
 from tsmdp_ppl._jax.trees import is_traced
+from tsmdp_ppl._model.amounts import Amounts
 from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._model.steps.calling import Call, UsersFunction, following, scalar
 from tsmdp_ppl._model.steps.constants import answer, remembered
@@ -25,7 +26,7 @@ from tsmdp_ppl._model.steps.randomness import require_no_own_draws
 from tsmdp_ppl._model.steps.rows import UNUSED, Rows, Values, make_rows, require_room
 from tsmdp_ppl._model.steps.sites import Outcomes, StepFacts, checked_sites, emit
 from tsmdp_ppl._model.steps.slots import Slots
-from tsmdp_ppl._model.steps.undefined import require_defined, signature
+from tsmdp_ppl._model.steps.undefined import digest, require_defined, signature
 from tsmdp_ppl._util.checks import first
 from tsmdp_ppl._util.errors import TSMDPError
 
@@ -48,6 +49,7 @@ def dynamics(
     Args:
         step: a function of the variables, each a scalar. It returns a dict of the state variables that change,
             and the reward. Its `numpyro.sample` sites are noise with finitely many values, and are enumerated.
+            Each of its `numpyro.deterministic` sites that is one number is a measure.
         states, actions: by name, a count n (for 0 to n - 1), a list of numbers, or a list of strings. `step` is
             given a number itself, and a string's index. With no variables there is one state, or one action.
         allowed: a function of the variables, or a table `[S, A]`, that is false where an action may not be taken.
@@ -75,7 +77,9 @@ def dynamics(
         meaning=lambda: stepper.require_meaning(sizes, allowed),
         outcomes=lambda: Evaluation(outcomes).results(),
     )
-    factors, payoffs, _ = outcomes()
+    (factors, payoffs), measures = rows.map(
+        stepper.each_outcome(sizes, lambda taken: (_weighed(sizes, taken), taken.measures))
+    )
     chances: Any = math.prod(factors, start=jnp.ones(payoffs.shape))
     rewards = jnp.sum(chances * jnp.where(jnp.isfinite(payoffs) | (chances > 0), payoffs, 0.0), axis=-1)
     if not is_traced(chances):
@@ -87,7 +91,7 @@ def dynamics(
         tuple(name for name in names if name not in stated and (observed is None or stepper.observed)),
         any(site.is_beta for site in sites),
     )
-    emit(facts, slots.merged(chances), rewards, sound, obs)
+    emit(facts, slots.merged(chances), rewards, Amounts(chances, {}, measures | {"reward": payoffs}), sound, obs)
     return rewards
 
 
@@ -108,6 +112,7 @@ class _Taken:
     following: Values
     reward: Array
     shown: dict[str, Any]  # what is observed
+    measures: dict[str, Any]
 
 
 def _weighed(sizes: _Sizes, taken: _Taken) -> tuple[list[Array], Array]:
@@ -143,7 +148,7 @@ class _Stepper:
 
     def take(self, values: Values, offsets: Sequence[Array]) -> _Taken:
         call = self.step(values, lambda: Outcome(offsets))
-        return _Taken(call.noise.sites, *self._parts(values, call))
+        return _Taken(call.noise.sites, *self._parts(values, call), call.measures)
 
     def _parts(self, values: Values, call: Call) -> tuple[Values, Any, dict[str, Any]]:
         if not (isinstance(result := call.result, tuple | list) and len(result) == 2):
@@ -169,12 +174,13 @@ class _Stepper:
 
         def consequences(taken: _Taken) -> tuple[Any, Array, Array]:
             outcome = self.rows.successor(taken.following) + sum(map(jnp.arcsinh, taken.shown.values()))
-            return _chance(sizes, taken), outcome, taken.reward
+            return _chance(sizes, taken), outcome + digest(taken.measures), taken.reward
 
         def read(values: Values, call: Call) -> dict[str, Any]:
             after, reward, shown = self._parts(values, call)
             found = {f"the next value of {name!r}": after[name] for name in after} | {"the reward": reward}
-            return found | {f"the observed {name!r}": shown[name] for name in shown}
+            found |= {f"the observed {name!r}": shown[name] for name in shown}
+            return found | {f"the measure {name!r}": value for name, value in call.measures.items()}
 
         if callable(allowed):
             require_plain_condition("allowed", allowed, self.rows)

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from tsmdp_ppl._evidence.holding import HoldingTimes
 from tsmdp_ppl._jax.folding import Evaluation
 from tsmdp_ppl._jax.trees import is_traced
+from tsmdp_ppl._model.amounts import Amounts
 from tsmdp_ppl._model.steps.calling import Call, UsersFunction, following, scalar
 from tsmdp_ppl._model.steps.constants import answer, remembered
 from tsmdp_ppl._model.steps.noise import Outcome
@@ -22,7 +23,7 @@ from tsmdp_ppl._model.steps.randomness import require_no_own_draws
 from tsmdp_ppl._model.steps.rows import Rows, Values, make_rows, require_room
 from tsmdp_ppl._model.steps.sites import Outcomes, StepFacts, checked_sites, emit
 from tsmdp_ppl._model.steps.slots import Slots
-from tsmdp_ppl._model.steps.undefined import require_defined, signature
+from tsmdp_ppl._model.steps.undefined import digest, require_defined, signature
 from tsmdp_ppl._util.checks import first
 from tsmdp_ppl._util.errors import TSMDPError
 
@@ -45,7 +46,8 @@ def jumps(
     Args:
         events: a function of the variables. It returns the events, as a list or as a dict by name, and the reward
             per unit of time. An event is its rate, a dict of the state variables that it changes, and optionally a
-            lump reward.
+            lump reward and then a dict of what it adds to measures. Each `numpyro.deterministic` site that is one
+            number is a measure too, per unit of time.
         states, actions, allowed: as for `dynamics`.
         observed: `["event"]` if the records name the event that ended each stay.
         obs: the counts J.
@@ -63,7 +65,8 @@ def jumps(
 
     def row_signature(values: Values) -> Array:
         found = listed(values)
-        return signature(found.rates, rows.successor(found.following), found.lumps) + jnp.arcsinh(found.flow)
+        outcomes = rows.successor(found.following) + digest(found.added)
+        return signature(found.rates, outcomes, found.lumps) + jnp.arcsinh(found.flow) + digest(found.measures)
 
     def require_meaning() -> None:
         if callable(allowed):
@@ -93,7 +96,8 @@ def jumps(
     lumps = jnp.where(jnp.isfinite(found.lumps) | (rates > 0), found.lumps, 0.0)
     probs = merged / jnp.where(totals > 0, totals, 1.0)[..., None]
     rewards, sound = found.flow + (rates * lumps).sum(axis=-1), ~(negative | leaks).any(axis=-1)
-    counts = emit(StepFacts(slots, [], ("event",) * (observed is None)), probs, rewards, sound, obs)
+    amounts = Amounts(rates, found.measures | {"reward": found.flow}, found.added | {"reward": lumps})
+    counts = emit(StepFacts(slots, [], ("event",) * (observed is None)), probs, rewards, amounts, sound, obs)
     numpyro.sample("T", HoldingTimes(totals, jnp.asarray(counts).sum(axis=-1)), obs=times)
 
 
@@ -101,11 +105,13 @@ class _Events(NamedTuple):
     rates: Array  # [E]
     lumps: Array  # [E]
     following: Values  # [E] for each state variable
+    added: Values  # [E] for each measure that an event adds to
     flow: Array  # [] the reward per unit of time
+    measures: Values  # [] per unit of time
 
 
 def _read(rows: Rows, function: UsersFunction, values: Values) -> _Events:
-    result, outcome, _ = function(values, lambda: Outcome([]))
+    result, outcome, _ = call = function(values, lambda: Outcome([]))
     if outcome.sites:
         raise TSMDPError(
             f"an event has no noise, such as {outcome.sites[0].name!r}; list each outcome as an event of its own, "
@@ -113,7 +119,7 @@ def _read(rows: Rows, function: UsersFunction, values: Values) -> _Events:
         )
     each, flow = _parts(rows, values, result)
     require_room(rows.states.size, rows.actions.size, len(each))
-    return _Events._make([*jax.tree.map(lambda *parts: jnp.stack(parts), *each), flow])
+    return _Events._make([*jax.tree.map(lambda *parts: jnp.stack(parts), *each), flow, call.measures])
 
 
 def _names(rows: Rows, function: UsersFunction) -> list[str]:
@@ -132,34 +138,43 @@ def _named(rows: Rows, values: Values, call: Call) -> dict[str, Any]:
     """Return every number in the result of an events function, by what a message would call it."""
     each, flow = _parts(rows, values, call.result)
     found = {"the reward per unit of time": flow}
-    for event, (rate, lump, after) in enumerate(each, 1):
+    found |= {f"the measure {name!r}": value for name, value in call.measures.items()}
+    for event, (rate, lump, after, added) in enumerate(each, 1):
+        found |= {f"the measure {name!r} of event {event}": added[name] for name in added}
         found |= {f"the rate of event {event}": rate, f"the reward of event {event}": lump}
         found |= {f"the value of {name!r} after event {event}": after[name] for name in after}
     return found
 
 
-def _parts(rows: Rows, values: Values, result: Any) -> tuple[list[tuple[Any, Any, Values]], Any]:
-    """Return each event's rate, lump reward and next values, and then the reward per unit of time."""
+def _parts(rows: Rows, values: Values, result: Any) -> tuple[list[tuple[Any, Any, Values, Values]], Any]:
+    """Return each event's rate, lump reward, next values and measures, and then the reward per unit of time."""
     if _is_list(result, 2, 2) and isinstance(result[0], Mapping):
         result = list(result[0].values()), result[1]
     if not (
         _is_list(result, 2, 2)
         and _is_list(result[0], 1, np.inf)
-        and all(_is_list(e, 2, 3) for e in result[0])
+        and all(_is_list(e, 2, 4) and all(map(_is_by_measure, e[3:])) for e in result[0])
     ):
         raise TSMDPError(
             "the events function must return a list of events or a dict of them, and then the reward per unit of time; "
-            "an event is (rate, changes) or (rate, changes, lump reward)"
+            "an event is (rate, changes), (rate, changes, lump reward) or (rate, changes, lump reward, dict of measures)"
         )
+    added = [event[3] if len(event) > 3 else {} for event in result[0]]
+    names = {name for own in added for name in own}
     each = [
         (
             scalar("an event's rate", rate) * 1.0,
             scalar("an event's reward", lump[0] if lump else 0) * 1.0,
             following(rows.states, values, changes),
+            {name: scalar(f"an event's {name!r}", own.get(name, 0)) * 1.0 for name in sorted(names)},
         )
-        for rate, changes, *lump in result[0]
+        for (rate, changes, *lump), own in zip(result[0], added, strict=True)
     ]
     return each, scalar("the reward per unit of time", result[1]) * 1.0
+
+
+def _is_by_measure(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(name, str) and name != "reward" for name in value)
 
 
 def _is_list(value: Any, shortest: float, longest: float) -> bool:

@@ -50,13 +50,14 @@ class Outcome(Messenger):
         self._offsets = offsets
         self.sites: list[Noise] = []
         self.values: dict[str, Any] = {}  # of those, and of the deterministic sites
+        self.derived: dict[str, Any] = {}  # of the deterministic sites alone
 
     def process_message(self, site: dict[str, Any]) -> None:
         site["stop"] = True
         if site["type"] in ("param", "prng_key", "control_flow", "mutable"):
             raise TSMDPError(f"a step may use numpyro.sample and numpyro.plate, but no {site['type']}")
         if site["type"] == "deterministic":
-            self.values[site["name"]] = site["value"]
+            self.values[site["name"]] = self.derived[site["name"]] = site["value"]
         if site["type"] != "sample":
             return
         name, law, shape = site["name"], _checked_law(site), site["fn"].shape(site["kwargs"]["sample_shape"])

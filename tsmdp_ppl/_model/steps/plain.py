@@ -52,8 +52,12 @@ def checked_rows(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
 
 def require_plain_condition(role: str, condition: Any, rows: Rows) -> None:
     """Check a function of the variables that gives true or false, in every row whether it is allowed or not."""
-    rows = Rows(rows.states, rows.actions, np.ones_like(rows.allowed))
-    function = UsersFunction(role, condition, rows.variables)
+    require_plain_function(role, condition, Rows(rows.states, rows.actions, np.ones_like(rows.allowed)))
+
+
+def require_plain_function(role: str, given: Any, rows: Rows) -> None:
+    """Check a function of the variables that gives one number, in the allowed rows."""
+    function = UsersFunction(role, given, rows.variables)
     require_defined(role, rows, function.condition)
     require_plain_meaning(
         function, lambda _, call: {"the result": scalar(role, call.result)}, rows, *checked_rows(rows)
@@ -131,6 +135,7 @@ class _Given(Messenger):
         self._values = list(values)
         self.arguments: dict[str, Any] = {}
         self.values: dict[str, Any] = {}  # as in an `Outcome`
+        self.derived: dict[str, Any] = {}
 
     def process_message(self, site: dict[str, Any]) -> None:
         site["stop"] = True
@@ -138,6 +143,8 @@ class _Given(Messenger):
             site["value"] = self._values.pop(0) if self._values else 0
             for at, leaf in enumerate(arguments(site["fn"]), 1):
                 self.arguments[f"argument {at} of the noise {site['name']!r}"] = leaf
+        if site["type"] == "deterministic":
+            self.derived[site["name"]] = site["value"]
         if site["type"] in ("sample", "deterministic"):
             self.values[site["name"]] = site["value"]
 

@@ -60,10 +60,10 @@ class Rows:
         """Return `map` in NumPy, for a function that may not depend on the parameters."""
         return constant(lambda: self.map(function), what, remedy)
 
-    def mask(self, role: str, condition: Any) -> np.ndarray:
-        """Return where a user's function of the variables is true, as `[S, A]`."""
-        function = UsersFunction(role, condition, self.variables)
-        require_no_own_draws(role, condition)
+    def table(self, role: str, given: Any) -> np.ndarray:
+        """Return the results of a user's function of the variables, as `[S, A]`."""
+        function = UsersFunction(role, given, self.variables)
+        require_no_own_draws(role, given)
         return np.array(self.constant(function.condition, role, "it must follow from the variables"))
 
     def successor(self, following: Mapping[str, Array]) -> Array:
@@ -98,7 +98,7 @@ def make_rows(states: Any, actions: Any, allowed: Any) -> Rows:
     require_room(of_state.size, of_action.size, 1)
     rows = Rows(of_state, of_action, np.ones((of_state.size, of_action.size), dtype=bool))
     if callable(allowed):
-        allowed = rows.mask("allowed", allowed)
+        allowed = rows.table("allowed", allowed)
     if isinstance(allowed, Labelled):
         kinds = {"state": of_state, "action": of_action}.items()
         axes = [Labels(kind, own.size, own.labels(), own) if own else Labels(kind, 1) for kind, own in kinds]

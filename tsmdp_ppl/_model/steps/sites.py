@@ -8,6 +8,7 @@ import numpyro
 from jax import Array
 
 from tsmdp_ppl._evidence.transitions import MergedTransitions
+from tsmdp_ppl._model.amounts import Amounts
 from tsmdp_ppl._model.steps.slots import Slots
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 
@@ -31,7 +32,7 @@ class Outcomes(NamedTuple):
     flow: Any = 0.0  # [S, A] in continuous time, the reward per unit of time
 
 
-def emit(facts: StepFacts, probs: Array, rewards: Array, sound: Any, obs: Any) -> Array:
+def emit(facts: StepFacts, probs: Array, rewards: Array, amounts: Amounts, sound: Any, obs: Any) -> Array:
     """The sites "reward" and "J", and the value of the latter.
 
     A traced model cannot raise an error. So a row that is not `sound` gets a reward of NaN, which costs the sampler
@@ -39,14 +40,18 @@ def emit(facts: StepFacts, probs: Array, rewards: Array, sound: Any, obs: Any) -
     """
     allowed = facts.slots.rows.allowed
     numpyro.deterministic("reward", jnp.where(allowed, jnp.where(sound, rewards, jnp.nan), 0.0))
-    return numpyro.sample(
-        "J", MergedTransitions(probs, facts.slots.next_states), obs=obs, infer={"step": facts}
-    )
+    notes = {"step": facts, "amounts": amounts}
+    return numpyro.sample("J", MergedTransitions(probs, facts.slots.next_states), obs=obs, infer=notes)
 
 
 def facts_of(site: dict[str, Any]) -> StepFacts | None:
     """Return those of a site "J", if a step model emitted it."""
     return site["infer"].get("step")
+
+
+def amounts_of(site: dict[str, Any]) -> Amounts | None:
+    """Return those of a site "J", if a step model emitted it."""
+    return site["infer"].get("amounts")
 
 
 def checked_sites(option: str, given: Any, known: Collection[str]) -> tuple[str, ...]:

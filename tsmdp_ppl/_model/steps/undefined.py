@@ -4,7 +4,7 @@ One is harmless if its result is thrown away, as in `jnp.where(stock > 0, 12 // 
 evaluated again with other results in its place, and it is refused only where that changes the model.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -21,6 +21,11 @@ from tsmdp_ppl._util.errors import TSMDPError
 def signature(weights: Array, successors: Array, rewards: Array) -> Array:
     """Return one number for a row's outcomes, whatever their order, that changes with any of their consequences."""
     return jnp.where(weights > 0, weights * (jnp.cos(successors * 1.0) + jnp.arcsinh(rewards)), 0.0).sum()
+
+
+def digest(measures: Mapping[str, Any]) -> Any:
+    """Return one number that changes with any of these. One that is not finite does not hide the others."""
+    return sum(jnp.nan_to_num(jnp.arcsinh(value), posinf=1e3, neginf=-1e3) for value in measures.values())
 
 
 def require_defined(role: str, rows: Rows, function: Callable[[Values], Any]) -> None:
