@@ -179,3 +179,33 @@ def exact_sums(probs, rewards, policy, discount):
         for row in rows[rows != column]:
             system[row] -= system[row, column] * system[column]
     return system[:, -1]
+
+
+def limited_program(probs, rewards, allowed, measures, limits, start, discount=None):
+    """The best occupancy whose `measures[M, S, A]` are within the limits, as SciPy's result for the negated rewards.
+
+    For the average it is Hordijk and Kallenberg's program, whose second set of unknowns lets the chain have several classes.
+    """
+    states, actions = np.nonzero(allowed)
+    here, reward, use = np.eye(len(probs))[states].T, rewards[states, actions], measures[:, states, actions]
+    flow = here - (discount or 1) * probs[states, actions].T
+    if discount:
+        return linprog(-reward, use, limits, flow, start)
+    balance, totals = np.block([[flow, 0 * flow], [here, flow]]), np.r_[0 * start, start]
+    return linprog(-np.r_[reward, 0 * reward], np.hstack([use, 0 * use]), limits, balance, totals)
+
+
+def occupancy(probs, chances, start, discount=None, terminal=None):
+    """[S, A] under the `chances[S, A]`: long-run shares, or with a `discount` the visits until any terminal state."""
+    chain = np.einsum("sa,sat->st", chances, probs)
+    if discount is None:
+        limit = (chain + np.eye(len(chain))) / 2
+        for _ in range(60):
+            limit = limit @ limit
+            limit /= limit.sum(axis=1, keepdims=True)
+        return (start @ limit)[:, None] * chances
+    live = np.ones(len(chain)) if terminal is None else 1.0 * ~terminal
+    return (
+        np.linalg.solve((np.eye(len(chain)) - discount * chain * live[:, None] * live).T, start)[:, None]
+        * chances
+    )

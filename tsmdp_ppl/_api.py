@@ -27,6 +27,7 @@ from tsmdp_ppl._model.steps.dynamics import dynamics
 from tsmdp_ppl._model.steps.jumps import jumps
 from tsmdp_ppl._model.steps.masses import Capped
 from tsmdp_ppl._parametric import ParametricMDP
+from tsmdp_ppl._planning.evaluation import Evaluation, evaluate
 from tsmdp_ppl._planning.solve import Solution, solve
 from tsmdp_ppl._results.comparison import compare
 from tsmdp_ppl._run.agent import Agent
@@ -54,6 +55,7 @@ __all__ = [
     "Episodes",
     "Epoch",
     "EpochRule",
+    "Evaluation",
     "History",
     "Learner",
     "Log",
@@ -75,6 +77,7 @@ __all__ = [
     "analyze",
     "compare",
     "dynamics",
+    "evaluate",
     "fit",
     "jumps",
     "load_sweep",

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from tsmdp_ppl._decisions.recommendation import Recommendation, certainty
-from tsmdp_ppl._figures import policy_plot, replay_plot
+from tsmdp_ppl._figures import forecast_plot, policy_plot, replay_plot
 from tsmdp_ppl._inference.fit import Posterior
 from tsmdp_ppl._layout.criteria import measure
 from tsmdp_ppl._layout.layout import Layout
@@ -32,6 +32,7 @@ __all__ = [
     "decision_regions",
     "divergences",
     "draws",
+    "forecast",
     "losses",
     "optimal_gains",
     "policies",
@@ -150,7 +151,8 @@ def policy(
 
     For a posterior it is the likeliest policy. There, and for a recommendation, a ring marks each action that is under
     90% sure to be optimal.
-    Where episodes have a length, it is the policy at this `stage`. Terminal states are left blank.
+    Where episodes have a length, it is the policy at this `stage`. Terminal states are left blank. Under limits, a
+    cross marks each state in which the action is left to chance, and the likeliest one is shown.
     """
     if isinstance(result, Solution):
         layout = layout_of(mdp_of(result))
@@ -168,6 +170,21 @@ def policy(
     likeliest = _at_stage(layout, result.likeliest_policy()[0], stage)
     sureness = _at_stage(layout, result.action_probabilities(), stage)[np.arange(len(likeliest)), likeliest]
     return policy_plot.draw(_axes(ax), layout, likeliest, sureness)
+
+
+def forecast(
+    forecasts: Any, variable: str = "reward", *, cumulative: bool = False, ax: "Axes | None" = None
+) -> "Axes":
+    """The mean of each forecast in each step, inside a band that holds 95% of its draws.
+
+    Args:
+        forecasts: from `Posterior.forecast`: one, a list of them, or a dict of them by name.
+        variable: `"reward"`, a measure, or `"cost"`, which is minus the reward.
+        cumulative: whether to show the total so far.
+    """
+    named = forecast_plot.by_name(forecasts)
+    _legend(ax := _axes(ax), forecast_plot.draw(ax, named, variable, cumulative), list(named), frameon=False)
+    return ax
 
 
 def _at_stage(layout: Layout, table: np.ndarray, stage: int) -> np.ndarray:

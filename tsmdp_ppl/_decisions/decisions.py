@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,18 +11,18 @@ from scipy.sparse import csgraph
 
 from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._jax.trees import picked
 from tsmdp_ppl._layout.alignment import aligned
-from tsmdp_ppl._layout.layout import Layout, row_fault
-from tsmdp_ppl._layout.policy_tables import action_chances
 from tsmdp_ppl._model.family import Family, row
 from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._model.practice import DRAWS, expected_visits, shares
 from tsmdp_ppl._model.support import conceivable, possible
 from tsmdp_ppl._planning.dead_ends import misfit
-from tsmdp_ppl._planning.many import Members, Plans, batch_planner, finite_plans
+from tsmdp_ppl._planning.evaluation import weighted
+from tsmdp_ppl._planning.many import SUBSAMPLE, Members, Plans, batch_planner, finite_plans
 from tsmdp_ppl._planning.solve import solve_quietly
 from tsmdp_ppl._sampling.posterior import Draws
-from tsmdp_ppl._util.checks import first, float_array
+from tsmdp_ppl._util.checks import float_array
 from tsmdp_ppl._util.errors import TSMDPError
 
 _NEGLIGIBLE = 1e-9  # a share of the posterior
@@ -36,16 +36,24 @@ class Decisions:
     """N is the number of weighted parameter values in `draws`. Weights `[S]` are on start states, and sum to 1.
 
     An `objection` is a reason why the model's rewards cannot be planned with. Every decision is then refused.
+    With `factors`, what is planned for is the sum of the reward and of some measures, each times its factor.
     """
 
     def __init__(
-        self, family: Family, history: History, draws: Draws, *, enumerated: bool, objection: str | None
+        self,
+        family: Family,
+        history: History,
+        draws: Draws,
+        *,
+        enumerated: bool,
+        objection: str | None,
+        factors: Mapping[str, float] | None = None,
     ) -> None:
         self.family, self.history, self.draws, self._enumerated = family, history, draws, enumerated
         self._moves: Any = (
             possible(family) | (history.counts > 0) if history.spans is None else conceivable(family)
         )
-        self._objection = objection
+        self._objection, self._factors = objection, factors
         self._lasting: set[bytes] = set()
 
     def among(self, length: int | None) -> "Decisions":
@@ -58,8 +66,25 @@ class Decisions:
             length = math.ceil(max(affordable, _FEWEST_DRAWS) / chains)
         if length >= most:
             return self
-        thinned = self.draws.thinned(length)
-        return Decisions(self.family, self.history, thinned, enumerated=False, objection=self._objection)
+        return self._with(self.draws.thinned(length), self._factors)
+
+    def priced(self, factors: Mapping[str, float]) -> "Decisions":
+        return self._with(self.draws, factors)
+
+    def at_prices(self, prices: Mapping[str, float]) -> "Decisions":
+        """Return the decisions in which each of these measures costs its price."""
+        factors = {"reward": 1.0} | {name: -price for name, price in prices.items()}
+        return self.priced(factors) if any(prices.values()) else self
+
+    def _with(self, draws: Draws, factors: Mapping[str, float] | None) -> "Decisions":
+        return Decisions(
+            self.family,
+            self.history,
+            draws,
+            enumerated=self._enumerated,
+            objection=self._objection,
+            factors=factors,
+        )
 
     @functools.cached_property
     def visits(self) -> np.ndarray:
@@ -68,27 +93,64 @@ class Decisions:
 
     @functools.cached_property
     def members(self) -> Members:
-        return Members(self.family, self.draws.values, len(self.draws.weights))
+        return Members(self.family, self.draws.values, len(self.draws.weights), self._factors)
+
+    def members_at(self, index: np.ndarray) -> Members:
+        return Members(self.family, self.draws.taken(index), len(index), self._factors)
+
+    def subsample(self, most: int = SUBSAMPLE) -> tuple[np.ndarray, np.ndarray]:
+        """Return some of the draws and their shares: the `most` heaviest if those are nearly all, or evenly spaced ones."""
+        weights = self.draws.weights
+        heaviest = np.argsort(-weights)[:most]
+        if weights[heaviest].sum() > 1 - 1e-9:
+            return heaviest, weights[heaviest]
+        marks = (np.arange(SUBSAMPLE) + 0.5) / SUBSAMPLE
+        return np.searchsorted(np.cumsum(weights), marks), np.full(SUBSAMPLE, 1 / SUBSAMPLE)
 
     @functools.cached_property
     def plans(self) -> Any:
         """The `Plans` of all the draws."""
-        planned = functools.partial(finite_plans, self.family) if self._enumerated else self.members.plans
-        return self.plans_at(self.draws.values, self.draws.weights, planned)
+        is_stored = self._enumerated and not self._factors
+        planned = functools.partial(finite_plans, self.family) if is_stored else self.members.plans
+        return self._verified(self.draws.values, self.draws.weights, planned)
 
-    @float64
-    def plans_at(
-        self, values: dict[str, Any], weights: np.ndarray, planned: Callable[[], Plans] | None = None
-    ) -> Any:
-        """Return the `Plans` of some weighted draws, or raise an error where `solve` would. `planned` makes them."""
-        family, layout = self.family, self.family.layout
+    def plans_at(self, index: np.ndarray, weights: np.ndarray) -> Any:
+        """Return the `Plans` of some weighted draws, with their advantages."""
+        return self._verified(
+            self.draws.taken(index), weights, lambda: self.members_at(index).plans(advantages=True)
+        )
+
+    def mean_advantages(self) -> np.ndarray:
+        """Return `[S, A]`, after any axis of stages: the posterior mean of what each action gains on the best."""
+        index, shares = self.subsample()
+        return weighted(self.plans_at(index, shares).advantages.T, shares).T
+
+    def drawn_advice(self, index: np.ndarray, place: tuple[np.ndarray, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the best action `[N]` and the advantages `[N, A]` under each of N draws, at its own stage and state."""
+        distinct, which = np.unique(index, return_inverse=True)
+        actions, advantages = (
+            np.zeros(len(index), dtype=int),
+            np.zeros((len(index), self.family.layout.shape[1])),
+        )
+        for start in range(0, len(distinct), SUBSAMPLE):
+            some, own = distinct[start : start + SUBSAMPLE], (which >= start) & (which < start + SUBSAMPLE)
+            plans, at = self.plans_at(some, np.full(len(some), 1 / len(some))), (which - start, *place)
+            actions[own], advantages[own] = picked((plans.policy, plans.advantages), picked(at, own))
+        return actions, advantages
+
+    def require_no_objection(self) -> None:
         if self._objection:
             raise TSMDPError(self._objection)
+
+    @float64
+    def _verified(self, values: dict[str, Any], weights: np.ndarray, planned: Callable[[], Plans]) -> Any:
+        """Return the `Plans` of some weighted draws, or raise an error where `solve` would. `planned` makes them."""
+        family, layout = self.family, self.family.layout
+        self.require_no_objection()
         may_end = layout.terminal.any() or layout.policies is not None
         if may_end and (fault := misfit(family.at(row(values, weights.argmax())))):
             raise TSMDPError(fault)
-        plans = planned() if planned else Members(family, values, len(weights)).plans()
-        _require_verified(family, values, weights, plans)
+        _require_verified(family, values, weights, plans := planned())
         return plans
 
     @functools.cached_property
@@ -156,6 +218,8 @@ class Decisions:
 
     def practice(self, policy: np.ndarray) -> np.ndarray:
         """Return `[S, A]`: the log's shares of the actions or, where it shows none, those of `policy`'s stages."""
+        if policy.dtype.kind == "f":
+            return shares(self.visits, policy)
         own = np.atleast_2d(policy)[..., None] == np.arange(self.visits.shape[1])
         return shares(self.visits, own.sum(axis=0))
 
@@ -163,7 +227,7 @@ class Decisions:
         """Return `[N]`: what the policy gives up under each draw."""
         best = weighted(self.best_values(weights), weights)
         losses, seen = best - weighted(self.evaluate(policy), weights), self.visits.any(axis=1)
-        if seen.any() and not seen.all() and self._acts_at_random(policy, seen):
+        if seen.any() and not seen.all() and self.acts_at_random(policy, seen):
             least = self.mean(best - weighted(self.evaluate(self.practice(self.likeliest()[0])), weights))
             if self.mean(losses) > 1.05 * least + 1e-9 * abs(self.mean(best)):
                 layout = self.family.layout
@@ -179,7 +243,7 @@ class Decisions:
         """Return the posterior mean of `values[N, ...]`."""
         return weighted(values.T, self.draws.weights).T
 
-    def _acts_at_random(self, policy: np.ndarray, seen: Any) -> bool:
+    def acts_at_random(self, policy: np.ndarray, seen: Any) -> bool:
         """Tell whether this is `log.policy`. Its shares of any unseen steps are a little other than ours."""
         own = shares(self.visits, self.family.layout.allowed)
         slack = 0.05 * seen[:, None] * (self.history.spans is not None)
@@ -211,11 +275,6 @@ class Decisions:
             )
 
 
-def weighted(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the sum along the last axis. What has no weight counts for nothing, even if it is infinite."""
-    return values[..., weights > 0] @ weights[weights > 0]
-
-
 def _require_verified(family: Family, values: dict[str, Any], weights: np.ndarray, plans: Plans) -> None:
     def solve_at(draw: Any) -> None:
         try:
@@ -237,17 +296,3 @@ def _require_verified(family: Family, values: dict[str, Any], weights: np.ndarra
         draws = np.flatnonzero((suspects.sum(axis=-1) > 1).any(axis=-1) & (weights > _NEGLIGIBLE))
         for draw in {suspects[draw].tobytes(): draw for draw in draws}.values():
             solve_at(draw)
-
-
-def checked_policy(layout: Layout, policy: Any) -> np.ndarray:
-    """Return a user's policy: the indices of its actions or, if it is stochastic, their chances `[S, A]` as floats."""
-    if (chances := action_chances(policy, layout.states, layout.actions, layout.length)) is None:
-        return layout.checked_policies("policy", policy, ndim=1)
-    if chances.shape != layout.allowed.shape:
-        raise TSMDPError(f"the policy's chances must have shape [S, A] = {layout.allowed.shape}")
-    if fault := row_fault(chances, True):
-        raise TSMDPError(f"the policy's chances in {layout.state_label(*fault[0])} {fault[1]}")
-    if (masked := (chances > 0) & ~layout.allowed).any():
-        raise TSMDPError(f"policy takes an action that is not allowed: {layout.row_label(*first(masked))}")
-    chances = np.maximum(chances, 0)
-    return chances / chances.sum(axis=1, keepdims=True)

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tsmdp_ppl._decisions.decisions import Decisions, weighted
+from tsmdp_ppl._decisions.decisions import Decisions
 from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._planning.evaluation import weighted
 from tsmdp_ppl._planning.many import SUBSAMPLE, Members, batch_planner
 
 # The search is bounded by the numbers that it works on, and not by the clock, so that its result is repeatable.
@@ -40,8 +41,8 @@ def best_policy(decisions: Decisions, weights: np.ndarray) -> np.ndarray:
         return np.bincount(groups, np.where(weights > 0, weighted(gains.T, shares), 0.0) * weights)
 
     held = batch_planner(decisions.family).numbers_held
-    index, shares = _subsample(decisions.draws.weights, SUBSAMPLE if held > _LARGE else 4 * SUBSAMPLE)
-    subsample = Members(decisions.family, decisions.draws.taken(index), len(index))
+    index, shares = decisions.subsample(SUBSAMPLE if held > _LARGE else 4 * SUBSAMPLE)
+    subsample = decisions.members_at(index)
     trials = int(np.clip(_WORK / (len(index) * held), _FEWEST_TRIALS, _MOST_TRIALS))
     searches = [_Group(decisions, own, trials) for own in members]
     for _ in range(trials):
@@ -129,15 +130,6 @@ class _Group:
                     for at, action in some:
                         trial[at] = action
                     yield trial
-
-
-def _subsample(weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return some of the draws and their shares: the `most` heaviest if those are nearly all, or evenly spaced ones."""
-    heaviest = np.argsort(-weights)[:most]
-    if weights[heaviest].sum() > 1 - 1e-9:
-        return heaviest, weights[heaviest]
-    marks = (np.arange(SUBSAMPLE) + 0.5) / SUBSAMPLE
-    return np.searchsorted(np.cumsum(weights), marks), np.full(SUBSAMPLE, 1 / SUBSAMPLE)
 
 
 def _joined(members: list[np.ndarray], choices: list[np.ndarray]) -> np.ndarray:

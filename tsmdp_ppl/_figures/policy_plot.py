@@ -13,8 +13,10 @@ _MOST_TICKS = 12
 
 
 def draw(ax: Any, layout: Layout, policy: np.ndarray, sureness: np.ndarray | None) -> Any:
-    """`sureness[S]` is the probability that each of the policy's actions is optimal."""
+    """`sureness[S]` is the probability that each of the policy's actions is optimal. Floats are chances `[S, A]`."""
     states, actions = variables_of(layout)
+    mixed = np.count_nonzero(policy, axis=1) > 1 if policy.ndim > 1 else np.zeros(len(policy), dtype=bool)
+    policy = policy.argmax(axis=1) if policy.ndim > 1 else policy
     if len(states.members) == 1:
         x, y = np.arange(len(policy)), policy
         ax.stairs(
@@ -28,11 +30,14 @@ def draw(ax: Any, layout: Layout, policy: np.ndarray, sureness: np.ndarray | Non
         name_axis(ax.yaxis, actions)
     else:
         x, y = _heat_map(ax, states, actions, policy, layout.terminal)
+    marks, style = {}, {"facecolors": "white", "edgecolors": "black", "zorder": 3}
     if sureness is not None and (doubtful := sureness < _SURE).any():
         size = min(36, 3e4 / (max(x.max(), y.max()) + 1) ** 2)
-        rings = ax.scatter(x[doubtful], y[doubtful], size, facecolors="white", edgecolors="black", zorder=3)
-        label = f"under {_SURE:.0%} sure to be optimal"
-        ax.legend([rings], [label], loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
+        marks[f"under {_SURE:.0%} sure to be optimal"] = ax.scatter(x[doubtful], y[doubtful], size, **style)
+    if mixed.any():
+        marks["left to chance"] = ax.scatter(x[mixed], y[mixed], 60, marker="X", **style)
+    if marks:
+        ax.legend(marks.values(), marks, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     return ax
 
 

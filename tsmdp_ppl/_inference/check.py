@@ -51,9 +51,7 @@ class ModelCheck:
         if self.passed:
             verdict = f"No misfit was found at level {self.level:g} (overall p = {self.p_value:.2g})."
         elif self.findings:
-            verdict = "\n  ".join(
-                [f"The model does not fit (overall p = {self.p_value:.2g}).", *self.findings]
-            )
+            verdict = "\n  ".join([f"The model does not fit: {failed_test(self)}.", *self.findings])
         else:
             verdict = (
                 "The fit could not be tested, since the data hold no outcome that the model leaves to chance."
@@ -67,6 +65,16 @@ class _Verdict(NamedTuple):
     p_value: float
     row_p_values: np.ndarray
     findings: list[str]
+
+
+def failed_test(check: ModelCheck) -> str:
+    """Say which test found a misfit. The findings then say in what, and where."""
+    if check.p_value < check.level:
+        return f"the overall test fails (p = {check.p_value:.2g})"
+    return (
+        f"the test of each state and action by itself fails (p = {np.nanmin(check.row_p_values):.2g}), although the "
+        f"overall test does not (p = {check.p_value:.2g})"
+    )
 
 
 def remarks(check: ModelCheck) -> list[str]:

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from numpy.typing import ArrayLike
 
-from tsmdp_ppl._decisions import recommendation
-from tsmdp_ppl._decisions.decisions import Decisions, checked_policy, weighted
+from tsmdp_ppl._decisions import advice, forecast, recommendation
+from tsmdp_ppl._decisions.crew import Crew
+from tsmdp_ppl._decisions.decisions import Decisions
 from tsmdp_ppl._decisions.recommendation import Recommendation
+from tsmdp_ppl._decisions.units import units_of
 from tsmdp_ppl._evidence.history import History
 from tsmdp_ppl._evidence.terms import described
 from tsmdp_ppl._inference import export, loo
@@ -24,12 +27,14 @@ from tsmdp_ppl._io.logs.reader import Log
 from tsmdp_ppl._jax.precision import float64
 from tsmdp_ppl._jax.trees import picked
 from tsmdp_ppl._model.data import shown_counts
+from tsmdp_ppl._model.measures import checked_limits
 from tsmdp_ppl._parametric import ParametricMDP, family_of
+from tsmdp_ppl._planning.evaluation import checked_policy, weighted
 from tsmdp_ppl._results import arviz_bridge
 from tsmdp_ppl._sampling.nuts import ACCEPTANCE
 from tsmdp_ppl._sampling.posterior import Draws, enumerated, log_prior_given_rows
 from tsmdp_ppl._sampling.sampler import resolve_sampler
-from tsmdp_ppl._util.checks import chance, read_only, require_memory, whole_number
+from tsmdp_ppl._util.checks import chance, finite_number, read_only, require_memory, whole_number
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 from tsmdp_ppl._util.text import resolved
 
@@ -158,15 +163,111 @@ class Posterior:
         """Return the posterior mean of `losses`."""
         return float(self._decisions.mean(self._losses(policy, weights)))
 
-    def recommend(self, weights: ArrayLike | None = None, *, draws: int | None = None) -> Recommendation:
+    def recommend(
+        self,
+        weights: ArrayLike | None = None,
+        *,
+        draws: int | None = None,
+        limits: Mapping[str, float] | None = None,
+    ) -> Recommendation:
         """Return one policy of low `expected_loss`, which is never worse than the likeliest one.
 
         The `weights[S]` default to the start, if the model has `start_probs` or episodes, and else to the visits.
         It plans for so many evenly spaced `draws` of each chain. The default is all, but in a large model it is as few
-        as 400 in total.
+        as 400 in total. With `limits`, as for `solve`, the posterior mean of each of those measures is at most so much.
         """
-        return recommendation.recommend(
-            self._decisions, weights, None if draws is None else whole_number("draws", draws, low=1)
+        length = None if draws is None else whole_number("draws", draws, low=1)
+        return recommendation.recommend(self._decisions, weights, length, self._limits(limits))
+
+    def advise(
+        self,
+        states: Any,
+        *,
+        limits: Mapping[str, float] | None = None,
+        explore: bool = True,
+        seed: int = 0,
+        stage: ArrayLike | None = None,
+    ) -> pd.DataFrame:
+        """Return a row for each unit that awaits a decision: its state, its next action, and two more columns.
+
+        `priority` is what the action gains on the next best. Under limits, it is what the unit's best job gains for
+        each unit of the measure, whether it gets that job or not. `exploratory` marks the actions that
+        `explore=False` would not give.
+
+        Args:
+            states: a state for each unit, as in `log.current`, or a `Log`. A log's units that have already been
+                given an action in this step are not advised, and their actions count against the limits.
+            limits: by measure, the most that all the units together may use in this step. It is never exceeded.
+            explore: whether each unit is planned for a posterior draw of its own, which is Thompson sampling.
+            stage: where episodes have a length, the steps that each unit has taken, unless `states` is a log.
+        """
+        units = units_of(self._family.layout, "states", states, stage)
+        return advice.advise(
+            self._decisions, units, self._limits(limits), bool(explore), whole_number("seed", seed)
+        )
+
+    @float64
+    def forecast(
+        self,
+        policy: ArrayLike | None = None,
+        *,
+        steps: int = 13,
+        start: Any = None,
+        limits: Mapping[str, float] | None = None,
+        draws: int = 1000,
+        seed: int = 0,
+        stage: ArrayLike | None = None,
+        period: float | None = None,
+        by_state: bool = True,
+    ) -> xr.Dataset:
+        """Simulate the next `steps` of some units. Each of the `draws` has its own parameters, and its own luck.
+
+        The result has `reward` and each measure by `(draw, step)`, summed over the units and not discounted, and
+        `units` by `(draw, step, state)`, which is how many are in each state after the step. A unit stops when its
+        episode ends.
+
+        Args:
+            policy: an action for each state, or the chances `[S, A]`. The default is what `advise` would say in each
+                step with `explore=False`, under any `limits`.
+            start, stage: where the units are now, as for `advise`. The default is one unit at the model's start.
+            period: in continuous time, the length of a step in the model's unit of time. The default is 1.
+            by_state: whether to include `units`, which is large in a model with many states.
+        """
+        layout, bounds = self._family.layout, self._limits(limits)
+        steps, draws = whole_number("steps", steps, low=1), whole_number("draws", draws, low=1)
+        if period is not None and not layout.timed:
+            raise TSMDPError(
+                "period is for a model in continuous time; this model's steps have their own length"
+            )
+        period, seed = (
+            finite_number("period", 1 if period is None else period, positive=True),
+            whole_number("seed", seed),
+        )
+        if bounds and (policy is not None or start is None):
+            raise TSMDPError(
+                "a forecast under limits is of the advice for a fleet, so it needs start= and takes no policy; for "
+                "one system, forecast recommend(limits=...).policy"
+            )
+        if start is None and stage is not None:
+            raise TSMDPError("stage= needs start=")
+        units = None if start is None else units_of(layout, "start", start, stage)
+        way: forecast.Way
+        if units and bounds:
+            way = (
+                (crew := Crew(self._decisions, units, bounds)),
+                advice.settled_ranking(self._decisions, crew),
+            )
+        else:
+            way = np.asarray(checked_policy(layout, self.recommend().policy if policy is None else policy))
+        return forecast.forecast(
+            self._decisions,
+            way,
+            units,
+            steps=steps,
+            draws=draws,
+            seed=seed,
+            period=period,
+            by_state=bool(by_state),
         )
 
     @float64
@@ -247,12 +348,15 @@ class Posterior:
         chains, draws = self._draws.picks.shape
         how = "exact" if self.sampler == "exact" else f"NUTS, {chains} chains of {draws:,} draws"
         formats = {"ess": "{:,.0f}".format, "ess_tail": "{:,.0f}".format, "r_hat": "{:.3f}".format}
-        summary = self.summary()
+        summary = named_summary(self)
         for name in {"mean", "2.5%", "97.5%"} & set(summary):
             summary[name] = list(map(resolved, summary[name], summary["sd"]))
         table = summary.to_string(float_format="{:.4g}".format, formatters=formats, max_rows=60)
         title = "Refused draws, which do not follow the posterior" if self._refusal else "Posterior"
         return f"{title} of {self.mdp.name}\n{described(self._history)}; {how}\n{table}"
+
+    def _limits(self, limits: Any) -> dict[str, float]:
+        return checked_limits(self._family.layout, limits, self._family.measures)
 
     def _require_accepted(self) -> None:
         if self._refusal:
@@ -261,6 +365,16 @@ class Posterior:
     def _losses(self, policy: ArrayLike, weights: ArrayLike | None) -> np.ndarray:
         checked = checked_policy(self._family.layout, policy)
         return self._decisions.losses(checked, self._decisions.weights(weights))
+
+
+def named_summary(posterior: Posterior) -> pd.DataFrame:
+    """Return the summary for people to read, with `wear[north]` for `wear[0]` where the model gives `dims`."""
+    names = {
+        f"{site}{list(at)}": f"{site}[{', '.join(str(axis[place]) for axis, place in zip(axes, at, strict=True))}]"
+        for site, axes in family_of(posterior.mdp).dims.items()
+        for at in np.ndindex(*map(len, axes))
+    }
+    return posterior.summary().rename(index=names)
 
 
 def decisions_of(posterior: Posterior) -> Decisions:

@@ -185,6 +185,16 @@ class Layout(Owner):
 
     def policy_text(self, policy: np.ndarray) -> str:
         """Return one line for each run of states with the same action, along the variable that needs the fewest."""
+        taken = list(self.action_names or (f"action {action}" for action in range(self.shape[1])))
+        if policy.dtype.kind == "f":
+            chances, policy = policy, policy.argmax(axis=1)
+            for state in np.flatnonzero(np.count_nonzero(chances, axis=1) > 1):
+                ways = (
+                    f"{taken[at]} with chance {chances[state, at]:.4g}"
+                    for at in np.flatnonzero(chances[state])
+                )
+                policy[state] = len(taken)
+                taken.append(" or ".join(ways))
         if policy.ndim > 1:
             return f"at the first of {len(policy):,} stages:\n{self.policy_text(policy[0])}"
         variables, actions = self.state_variables, np.where(self.terminal, -1, policy)
@@ -199,9 +209,7 @@ class Layout(Owner):
                 span = variables.label(start, until=(axis, end) if end > start else None)
             else:
                 span = f"state {names[start]}" if start == end else f"states {names[start]} to {names[end]}"
-            action = actions[start]
-            taken = self.action_names[action] if self.action_names else f"action {action}"
-            lines.append(f"{span}: {'terminal' if action < 0 else taken}")
+            lines.append(f"{span}: {'terminal' if actions[start] < 0 else taken[actions[start]]}")
         more = len(runs[axis]) - 39
         return "\n".join(lines if more <= 1 else [*lines[:39], f"... and {more} more lines"])
 

@@ -247,7 +247,9 @@ def _checked_dims(program: Program, layout: Layout, dims: Any) -> dict[str, list
             raise unknown("variable in dims=", strange[0], levels)
         found[site] = [levels[name] for name in names]
         if (sizes := tuple(map(len, found[site]))) != shapes[site]:
-            raise TSMDPError(f"the site {site!r} has shape {shapes[site]}, and its dims have the sizes {sizes}")
+            raise TSMDPError(
+                f"the site {site!r} has shape {shapes[site]}, and its dims have the sizes {sizes}"
+            )
     return found
 
 
@@ -275,6 +277,8 @@ def row(values: Mapping[str, Any], index: Any) -> dict[str, Any]:
     return {site: column[index] for site, column in values.items()}
 
 
-def _rebuilt(model: Callable[..., Any], name: str, options: dict[str, Any], grids: dict[str, Axis], dims: Any) -> Family:
+def _rebuilt(
+    model: Callable[..., Any], name: str, options: dict[str, Any], grids: dict[str, Axis], dims: Any
+) -> Family:
     family = dataclasses.replace(make_family(model, name, options), dims=dims)
     return family.on_grid({site: as_given(axis) for site, axis in grids.items()}) if grids else family

@@ -175,7 +175,9 @@ class MDP(HasLayout):
         self._rates = None if rates is None else read_only(np.where(layout.allowed, rates, 0.0))
         self._probs = read_only(probs / np.where(totals > 0, totals, 1))
         self._rewards = read_only(np.where(layout.allowed, rewards, 0.0))
-        self._measures = {name: read_only(np.where(layout.allowed, own, 0.0)) for name, own in measures.items()}
+        self._measures = {
+            name: read_only(np.where(layout.allowed, own, 0.0)) for name, own in measures.items()
+        }
         self._reward_noise, self._parameters = _checked_noise(layout, self._rewards, reward_noise), parameters
 
     @property

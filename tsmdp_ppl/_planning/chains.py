@@ -140,10 +140,7 @@ def gains_of(ordering: EliminationOrder, probs: Array, rewards: Array, policy: A
     """
     states = len(policy)
     reduction = _reduce(ordering, _moves(ordering, probs, policy), jnp.zeros(states, dtype=bool))
-    log_mass, label = _stationary(reduction)
-    mass = jnp.where(
-        log_mass > -jnp.inf, jnp.exp(log_mass - jax.ops.segment_max(log_mass, label, states)[label]), 0.0
-    )
+    mass, label = _masses(reduction)
     reward = rewards[ordering.order, policy[ordering.order]]
     earned, total = jax.ops.segment_sum(jnp.stack([mass * reward, mass], axis=1), label, states).T
     by_class = jnp.where(reduction.anchored, earned / total, jnp.inf)
@@ -161,9 +158,49 @@ def sums_until_end(
 
     A step ends it with the chance `ending[S]`, and takes a slot with the chance `weights[S, A, K]`.
     """
-    moves = _moves(ordering, weights, policy).at[:, 0, -1].set(ending[ordering.order])
-    reduction = _reduce(ordering, moves, jnp.zeros(len(policy), dtype=bool))
+    reduction = _reduce_until_end(ordering, weights, ending, policy)
     return _totals(reduction, terms[ordering.order])[ordering.step], reduction.anchored[ordering.step]
+
+
+def visits(ordering: EliminationOrder, weights: Array, ending: Array, start: Array) -> tuple[Array, Array]:
+    """Return `[S]` twice: the expected visits to states that are left for good, and the long-run share of the others.
+
+    The chain has one action, with `weights` and `ending` as for `sums_until_end`, and begins by the chances `start[S]`.
+    This is the transpose of `_totals`, so it subtracts nothing either.
+    """
+    reduction = _reduce_until_end(ordering, weights, ending, jnp.zeros(len(start), dtype=int))
+    lanes = jnp.arange(len(ordering.lanes))
+
+    def hand_on(pending: Array, inputs: tuple[_Reduction, Array]) -> tuple[Array, Array]:
+        state, own = inputs
+        arrived = own + pending[state.lane]
+        return jnp.where(lanes == state.lane, 0.0, pending + arrived * state.jump), arrived
+
+    def restore(front: Array, inputs: tuple[_Reduction, Array]) -> tuple[Array, Array]:
+        state, arrived = inputs
+        # An anchor's count is the chance of ending in its class.
+        count = jnp.minimum((arrived + state.inflow @ front) / state.leave, _HUGE)
+        return jnp.where(lanes == state.lane, count * ~state.anchored, front), count
+
+    arrived = lax.scan(hand_on, jnp.zeros(len(lanes)), (reduction, start[ordering.order]))[1]
+    counts = lax.scan(restore, jnp.zeros(len(lanes)), (reduction, arrived), reverse=True)[1]
+    mass, label = _masses(reduction)
+    lasting = jnp.where(
+        mass > 0, counts[label] * mass / jax.ops.segment_sum(mass, label, len(mass))[label], 0.0
+    )
+    return jnp.where(mass > 0, 0.0, counts)[ordering.step], lasting[ordering.step]
+
+
+def _reduce_until_end(ordering: EliminationOrder, weights: Array, ending: Array, policy: Array) -> _Reduction:
+    moves = _moves(ordering, weights, policy).at[:, 0, -1].set(ending[ordering.order])
+    return _reduce(ordering, moves, jnp.zeros(len(policy), dtype=bool))
+
+
+def _masses(reduction: _Reduction) -> tuple[Array, Array]:
+    """Return each state's stationary mass, as a share of the heaviest in its class, and its class."""
+    log_mass, label = _stationary(reduction)
+    heaviest = jax.ops.segment_max(log_mass, label, len(label))[label]
+    return jnp.where(log_mass > -jnp.inf, jnp.exp(log_mass - heaviest), 0.0), label
 
 
 def _moves(ordering: EliminationOrder, probs: Array, policy: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,15 +10,16 @@ from jax import Array
 
 from tsmdp_ppl._jax.flow import when
 from tsmdp_ppl._jax.trees import pytree, static
-from tsmdp_ppl._planning import discounted, sums
-from tsmdp_ppl._planning.chains import gains_of
+from tsmdp_ppl._planning import discounted, occupancy, sums
+from tsmdp_ppl._planning.chains import gains_of, visits
 from tsmdp_ppl._planning.elimination import best_in_class, eliminate
-from tsmdp_ppl._planning.graph import Optimum, Plan, PlanningGraph, Tables
+from tsmdp_ppl._planning.graph import Occupancy, Optimum, Plan, PlanningGraph, Tables
 from tsmdp_ppl._planning.iteration import action_values, iterate, value_iteration
-from tsmdp_ppl._planning.stages import backward_induction
+from tsmdp_ppl._planning.stages import backward_induction, staged_visits
 
 _FIRST_BACKUPS = 30
 WORKING_COPIES = 14
+_SAME_GAIN = 1e-9  # for rewards of about 1
 
 
 @pytree
@@ -34,6 +36,10 @@ class Planner(abc.ABC):
     @abc.abstractmethod
     def _follow(self, tables: Tables, policy: Array) -> tuple[Array, Array]:
         """Do what `evaluate` does, for a policy that names its actions."""
+
+    @abc.abstractmethod
+    def _visits(self, tables: Tables, start: Array) -> tuple[Array, Array, Array]:
+        """Return an `Occupancy`'s time and passing by state, and its `unverified`, where there is one action."""
 
     def first_guess(self, tables: Tables) -> Array | None:
         """Return `[S]`: the greedy policy after a few backups of value iteration, if a guess is of any use."""
@@ -52,6 +58,18 @@ class Planner(abc.ABC):
         """Return a policy's values `[S]`, and whether they could not be verified. Floats are chances `[S, A]`."""
         if policy.dtype.kind != "f":
             return self._follow(tables, policy)
+        chain, mixed, _ = self._chain(tables, policy)
+        return chain._follow(mixed, jnp.zeros(len(policy), dtype=int))
+
+    def occupancy(self, tables: Tables, policy: Array, start: Array) -> Occupancy:
+        """Return where the chances `policy[S, A]` lead from the chances `start[S]`."""
+        chain, mixed, shares = self._chain(tables, policy)
+        *by_state, unverified = chain._visits(mixed, start)
+        time, passing = (jnp.where(shares > 0, shares * own[:, None], 0.0) for own in by_state)
+        return Occupancy(time, time, passing, unverified)
+
+    def _chain(self, tables: Tables, policy: Array) -> tuple["Planner", Tables, Array]:
+        """Return the planner and the tables of a stochastic policy's chain, and each action's share of the steps."""
         (probs, rewards), graph = tables, self.graph
         if graph.timed:
             # An action is chosen at each jump, so its share of the time grows with the wait that it brings.
@@ -68,7 +86,7 @@ class Planner(abc.ABC):
             graph, next_states=joined(graph.next_states), allowed=allowed, ordering=ordering
         )
         mixed = Tables(joined(policy[..., None] * probs), (policy * rewards).sum(axis=1, keepdims=True))
-        return dataclasses.replace(self, graph=chain)._follow(mixed, jnp.zeros(len(probs), dtype=int))
+        return dataclasses.replace(self, graph=chain), mixed, policy
 
     def among(self, allowed: Array) -> "Planner":
         """Return the planner that may take only the actions `allowed[S, A]`."""
@@ -79,6 +97,16 @@ class Planner(abc.ABC):
         """About how many numbers one plan works on."""
         lanes = 0 if self.graph.ordering is None else len(self.graph.ordering.lanes)
         return WORKING_COPIES * (len(self.graph.allowed) * lanes + self.graph.next_states.size)
+
+    def _visits_by(
+        self, iterated: Callable[[], tuple[Array, Array]], exactly: Callable[..., Any]
+    ) -> tuple[Array, Array, Array]:
+        """On a wide graph, eliminate only if the `iterated` visits come with a flag that they were not found."""
+        if not self.graph.wide:
+            return exactly()
+        time, solved = iterated()
+        found = time, jnp.zeros(len(time)), ~solved
+        return found if self.graph.ordering is None else when(~solved, exactly, found)
 
     def _follow_by_planning(self, tables: Tables, policy: Array) -> tuple[Array, Array]:
         found = self.among(policy[:, None] == jnp.arange(tables.rewards.shape[1])).plan(tables, policy)
@@ -112,6 +140,26 @@ class Average(Planner):
         if self.graph.wide or self.graph.ordering is None:
             return self._follow_by_planning(tables, policy)
         return gains_of(self.graph.ordering, *tables, policy), jnp.array(False)
+
+    def _visits(self, tables: Tables, start: Array) -> tuple[Array, Array, Array]:
+        graph, size = self.graph, len(start)
+
+        def iterated() -> tuple[Array, Array]:
+            shares, solved = occupancy.long_run_shares(tables.probs[:, 0], graph.next_states[:, 0])
+            # A small residual proves little if the chain mixes slowly. So they must also give the verified gain of
+            # some arbitrary rewards, which exists only if there is one closed class.
+            marks = 2 + jnp.cos(jnp.arange(size) ** 2 % 100_003)
+            found = iterate(graph, tables.probs, marks[:, None], jnp.zeros(size, dtype=int))
+            return shares, solved & ~found.unverified.any() & (
+                abs(shares @ marks - found.values[0]) <= _SAME_GAIN
+            )
+
+        def exactly(_: Any = None) -> tuple[Array, Array, Array]:
+            assert graph.ordering is not None
+            passing, lasting = visits(graph.ordering, tables.probs, jnp.zeros(size), start)
+            return lasting, passing, jnp.array(False)
+
+        return self._visits_by(iterated, exactly)
 
 
 @pytree
@@ -148,6 +196,20 @@ class DiscountedSum(Planner):
         found = sums.by_elimination(self.graph, problem := self._problem(tables), policy)
         return found.values + problem.level / (1 - self.discount), jnp.array(False)
 
+    def _visits(self, tables: Tables, start: Array) -> tuple[Array, Array, Array]:
+        graph, problem = self.graph, self._problem(tables)
+
+        def exactly(_: Any = None) -> tuple[Array, Array, Array]:
+            assert graph.ordering is not None
+            passing, lasting = visits(graph.ordering, problem.weights, problem.ending, start)
+            return jnp.where(lasting > 0, jnp.inf, passing), jnp.zeros(len(start)), jnp.array(False)
+
+        time, passing, unverified = self._visits_by(
+            lambda: occupancy.discounted_visits(problem.weights[:, 0], graph.next_states[:, 0], start),
+            exactly,
+        )
+        return time if self.terminal is None else time * ~self.terminal, passing, unverified
+
     def _problem(self, tables: Tables) -> sums.Problem:
         return sums.make_problem(self.graph, tables, self.discount, self.terminal)
 
@@ -181,6 +243,12 @@ class FiniteHorizon(DiscountedSum):
         only = jnp.broadcast_to(policy, (self.length, len(tables.rewards)))
         found = backward_induction(self.graph, self._problem(tables), self.discount, self.length, only)
         return found.values, found.unverified.any()
+
+    def occupancy(self, tables: Tables, policy: Array, start: Array) -> Occupancy:
+        """The policy may also be `[length, S]`."""
+        time = staged_visits(self.graph, self._problem(tables), self.length, policy, start)
+        time = time if self.terminal is None else time * ~self.terminal[:, None]
+        return Occupancy(time, time, 0 * time, jnp.array(False))
 
     @property
     def numbers_held(self) -> int:

@@ -71,6 +71,15 @@ class Optimum(NamedTuple):
     unverified: Array  # [S]: where the optimality equations could not be shown to hold
 
 
+class Occupancy(NamedTuple):
+    """Where a policy goes from a start. It is per step for the long-run average, and otherwise a discounted total."""
+
+    time: Any  # [S, A] spent in each row
+    choices: Any  # [S, A] made of each row; in continuous time, there is one at each jump
+    passing: Any  # [S, A] for the average, the total choices in the states that are left for good
+    unverified: Any  # []
+
+
 def duplicates(graph: PlanningGraph, probs: Array, policy: Array) -> Array:
     """Return `[S, A]`: the other allowed actions that move as the policy's own does.
 
@@ -89,6 +98,13 @@ def planned(layout: Layout, probs: Any, rewards: Any, rates: Any) -> Tables:
     if layout.timed and not layout.ticks:
         return Tables(probs, rewards / (rates + (rates == 0)))
     return Tables(uniformised(layout.allowed, probs, rates), rewards)
+
+
+def unplanned(layout: Layout, found: Occupancy, rates: Any) -> Occupancy:
+    """Return the occupancy in an MDP, from that in its `planned` tables, which count ticks or jumps."""
+    if layout.ticks:
+        return found._replace(choices=found.time * rates, passing=found.passing * rates)
+    return found._replace(time=found.time / (rates + (rates == 0))) if layout.timed else found
 
 
 def uniformised(allowed: np.ndarray, probs: Any, rates: Any) -> Any:

@@ -1,12 +1,14 @@
 """The planner for the members of a family, and the tables that it is given."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from tsmdp_ppl._jax.memo import memoized
+from tsmdp_ppl._jax.trees import Static
 from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.probe import tables
@@ -38,6 +40,40 @@ def member_tables(layout: Layout, member: Member, slots: Any) -> Tables:
     if slots is not None:
         probs = jnp.take_along_axis(probs, slots, axis=-1)
     return planned(layout, probs, rewards, member.rates)
+
+
+def priced_tables(
+    layout: Layout, member: Member, slots: Any, given: Any, factors: Mapping[str, Any]
+) -> Tables:
+    """Do the same for the sum of the reward and some measures, each times its factor. `given` are their own tables."""
+    amounts = member.amounts.including(given).including({"reward": member.rewards})
+    rewards = sum(factor * amounts.mean(name) for name, factor in factors.items())
+    return member_tables(layout, member._replace(rewards=rewards), slots)
+
+
+class RowMeans(NamedTuple):
+    """A member's numbers in its own terms, with those of Q quantities, such as the reward and some measures."""
+
+    probs: Any  # [S, A, K]
+    rates: Any  # [S, A] or None
+    means: Any  # [Q, S, A]
+    random: Any  # [Q] whether the amount differs between the outcomes of some row
+
+
+def row_means(layout: Layout, member: Member, given: Any, names: Static) -> RowMeans:
+    amounts = member.amounts.including(given).including({"reward": member.rewards})
+    possible = (amounts.chances > 0) & layout.allowed[..., None]
+
+    def one(name: str) -> tuple[Any, Any]:
+        lumps, mean = amounts.lumps.get(name, 0.0), amounts.mean(name)
+        high, low = (sign * jnp.where(possible, sign * lumps, -jnp.inf).max(axis=-1) for sign in (1, -1))
+        if name in amounts.lumps and not layout.timed:
+            # An amount that is certain is free of the rounding in the sum of the chances.
+            mean = jnp.where(high == low, high, mean)
+        return jnp.where(layout.allowed, mean, 0.0), jnp.any(high > low)
+
+    means, random = map(jnp.array, zip(*map(one, names.value), strict=True))
+    return RowMeans(tables(layout, member)[0], member.rates, means, random)
 
 
 def _proven(family: Family, on_grid: bool) -> np.ndarray:

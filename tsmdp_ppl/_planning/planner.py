@@ -25,6 +25,7 @@ from tsmdp_ppl._planning.dead_ends import exits
 from tsmdp_ppl._planning.graph import PlanningGraph
 from tsmdp_ppl._planning.ordering import schedule
 from tsmdp_ppl._util.checks import fits_in_memory, require_memory
+from tsmdp_ppl._util.errors import TSMDPError
 
 TOO_WIDE = (
     "iteration did not settle, because the chain mixes slowly or the gain differs between states, and the "
@@ -85,6 +86,12 @@ def planner_for(
 
 def starting_afresh(planner: Planner) -> Planner:
     return dataclasses.replace(planner, afresh=jax.device_put(np.True_))
+
+
+def require_evaluated(planner: Planner, unverified: np.ndarray) -> None:
+    """Refuse an evaluation that iteration alone could not verify. Elimination's needs no such proof."""
+    if planner.graph.wide and planner.graph.ordering is None and unverified.any():
+        raise TSMDPError(f"the policy could not be evaluated: {TOO_WIDE}")
 
 
 def usual_lanes(layout: Layout) -> Lanes:

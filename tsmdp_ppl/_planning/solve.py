@@ -1,29 +1,28 @@
 """`solve`: the planner for one known MDP."""
 
 import dataclasses
-from typing import Any, TypeVar
+import functools
+from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
-from tsmdp_ppl._jax.blocks import block_of, unpack
-from tsmdp_ppl._jax.compiler import Compiled
 from tsmdp_ppl._jax.precision import float64
-from tsmdp_ppl._jax.trees import picked, to_numpy
 from tsmdp_ppl._layout.criteria import measure
 from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.mdp import MDP, layout_of
-from tsmdp_ppl._planning import factorised
-from tsmdp_ppl._planning.criteria import Average, Planner
+from tsmdp_ppl._model.measures import checked_limits
 from tsmdp_ppl._planning.dead_ends import endless, idle_states, misfit
-from tsmdp_ppl._planning.graph import Tables, no_plan, planned
-from tsmdp_ppl._planning.planner import TOO_WIDE, plan, planner_for, starting_afresh, usual_lanes
+from tsmdp_ppl._planning.evaluation import evaluate, measure_lines, unit_of, weighted
+from tsmdp_ppl._planning.known import KnownMDP
+from tsmdp_ppl._planning.limits import best_within
+from tsmdp_ppl._planning.planner import TOO_WIDE
 from tsmdp_ppl._util.checks import first
 from tsmdp_ppl._util.errors import TSMDPError
 from tsmdp_ppl._util.text import variable_names
 
 T = TypeVar("T")
-_with_head_start = Compiled(Average.plan)
 
 
 class UndefinedError(TSMDPError, AttributeError):
@@ -37,11 +36,14 @@ class Solution:
     Where episodes have a length, `policy`, `gaps` and `optimal_actions` have a first axis for the stage.
 
     Attributes:
-        policy: `[S]`. Ties go to the lowest action, or to the first policy of a restricted class.
+        policy: `[S]`. Ties go to the lowest action, or to the first policy of a restricted class. Under
+            limits it is `[S, A]`, the chance of each action.
         value: what the criterion maximises, from the start. For the long-run average, that is the gain.
         values: `[S]`, the same from each state, at an episode's first stage.
         gaps: `[S, A]`, what each action loses against the policy's own; infinite where it is masked.
         optimal_actions: `[S, A]`, true for the policy's actions and those tied with them.
+        prices: for each limit, the value that one more unit of its measure would add, at the margin. Under limits,
+            `gaps` and `optimal_actions` are those of the rewards less the measures at these prices.
     """
 
     policy: np.ndarray
@@ -49,6 +51,7 @@ class Solution:
     optimal_actions: np.ndarray
     value: float
     values: np.ndarray
+    prices: dict[str, float]
     _mdp: MDP
     _by_stage: np.ndarray  # the values, with the shape of the policy
     _bias: np.ndarray | None
@@ -66,7 +69,14 @@ class Solution:
     @property
     def bias(self) -> np.ndarray:
         """`[S]`: relative values h with g + h = r + P h under `policy`. They are zero at the start state."""
+        if self.prices:
+            raise UndefinedError("a solution under limits has no bias; use gaps")
         return self._of_the_average("bias", self._bias)
+
+    @functools.cached_property
+    def measures(self) -> dict[str, float]:
+        """By name, each measure under the policy, as `evaluate` gives it."""
+        return evaluate(self._mdp, self.policy).measures if self._mdp.measures else {}
 
     def _of_the_average(self, name: str, value: T | None) -> T:
         if value is None or self._mdp.criterion:
@@ -77,23 +87,44 @@ class Solution:
         return value
 
     def to_frame(self) -> pd.DataFrame:
-        """Return a row for each state, and for any stages: its variables, its action's, and its values."""
-        values = {"value": self._by_stage} if self._mdp.criterion else {"gain": self.gains, "bias": self.bias}
+        """Return a row for each state, and for any stages: its variables, its action's, and its values.
+
+        Under limits, each action that may be taken has a row, with its `chance`.
+        """
+        values = {measure(self._mdp.criterion): self._by_stage}
+        if self._bias is not None:
+            values["bias"] = self._bias
         return policy_frame(layout_of(self._mdp), self.policy, values)
 
     def __repr__(self) -> str:
-        return f"{measure(self._mdp.criterion)} {self.value:.10g}\n{layout_of(self._mdp).policy_text(self.policy)}"
+        layout = layout_of(self._mdp)
+        lines = [f"{measure(layout.criterion)} {self.value:.10g}", layout.policy_text(self.policy)]
+        if self.prices:
+            lines += [*measure_lines(layout, self.measures), price_line(self.prices)]
+        return "\n".join(lines)
+
+
+def price_line(prices: Mapping[str, float]) -> str:
+    return f"one more unit is worth: {', '.join(f'{name} {price:.4g}' for name, price in prices.items())}"
 
 
 def policy_frame(layout: Layout, policy: np.ndarray, columns: dict[str, np.ndarray]) -> pd.DataFrame:
-    """Return a row for each entry of a policy: any stage, the state's and action's variables, and the `columns`."""
-    stage, state = np.divmod(np.arange(policy.size), layout.shape[0])
-    parts = layout.states.frame().iloc[state], layout.actions.frame().iloc[policy.ravel()]
+    """Return a row for each entry of a policy: any stage, the state's and action's variables, and the `columns`.
+
+    A stochastic policy has a row for each action with a chance, and a column may then be `[S]` or `[S, A]`.
+    """
+    if stochastic := policy.dtype.kind == "f":
+        state, action = np.nonzero(policy)
+        columns = {"chance": policy} | columns
+        columns = {name: own[state, action] if own.ndim > 1 else own[state] for name, own in columns.items()}
+    else:
+        (stage, state), action = np.divmod(np.arange(policy.size), layout.shape[0]), policy.ravel()
+    parts = layout.states.frame().iloc[state], layout.actions.frame().iloc[action]
     frame = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
     if layout.terminal.any():
         columns = columns | {"terminal": layout.terminal[state]}
     names = variable_names([*columns, "stage"], frame.columns)
-    if policy.ndim > 1:
+    if policy.ndim > 1 and not stochastic:
         frame.insert(0, names["stage"], stage)
     return frame.assign(**{names[name]: column.ravel() for name, column in columns.items()})
 
@@ -106,26 +137,47 @@ def mdp_of(solution: Solution) -> MDP:
     return solution._mdp
 
 
-def solve(mdp: MDP) -> Solution:
-    """Return the policy that is best from every state under the MDP's criterion, verified, or an error."""
-    solution = solve_quietly(mdp)
+@float64
+def solve(mdp: MDP, *, limits: Mapping[str, float] | None = None) -> Solution:
+    """Return the policy that is best from every state under the MDP's criterion, verified, or an error.
+
+    With `limits`, it is the best from the start among the policies whose measures are at most so much. A measure is
+    added up as the reward is, so a limit is on its long-run average or on its expected total.
+    """
+    known = KnownMDP("solve", mdp)
+    limits = checked_limits(layout := layout_of(mdp), limits, mdp.measures)
+    solution = _solution(known)
     # In a process that ends, the bias still ranks the actions by what they earn on the way. But the members of a
     # policy class are ranked by their gains alone.
     if (mdp.criterion or mdp.policies is not None) and (fault := misfit(mdp)):
         raise TSMDPError(fault)
-    return solution
+    if not limits:
+        return solution
+    policy, prices, priced = best_within(known, limits, unit_of(layout))
+    values = known.values(policy, mdp.rewards)
+    return Solution(
+        policy=policy,
+        gaps=np.where(mdp.allowed, priced.gaps, np.inf),
+        optimal_actions=priced.optimal | (policy > 0),
+        value=float(weighted(values, layout.start_weights)),
+        values=values,
+        prices=dict(zip(limits, prices.tolist(), strict=True)),
+        _mdp=mdp,
+        _by_stage=values,
+        _bias=None,
+    )
 
 
 @float64
 def solve_quietly(mdp: MDP) -> Solution:
     """Do what `solve` does, without asking whether the criterion suits the MDP."""
-    if not isinstance(mdp, MDP):
-        raise TSMDPError(f"solve needs an MDP, such as family.at(...), not a {type(mdp).__name__}")
-    layout, probs = _without_zeros(mdp)
-    planner = planner_for(layout, probs > 0)
-    result = _optimum(layout, planner, planned(layout, probs, mdp.rewards, mdp.rates))
+    return _solution(KnownMDP("solve", mdp))
+
+
+def _solution(known: KnownMDP) -> Solution:
+    mdp, layout, result = known.mdp, known.layout, known.optimum(known.mdp.rewards)
     graph, values, value_function, unverified = (
-        planner.graph,
+        known.planner.graph,
         result.values,
         result.value_function,
         result.unverified,
@@ -153,23 +205,11 @@ def solve_quietly(mdp: MDP) -> Solution:
         optimal_actions=result.optimal,
         value=value,
         values=values,
+        prices={},
         _mdp=mdp,
         _by_stage=value_function if mdp.criterion else values,
         _bias=None if mdp.criterion else (value_function - value_function[mdp.start_state]) / tick_rate,
     )
-
-
-def _optimum(layout: Layout, planner: Planner, tables: Tables) -> Any:
-    graph, lanes = planner.graph, usual_lanes(layout)
-    if isinstance(planner, Average) and planner.thin and (start := factorised.head_start(graph, *tables)):
-        # Elimination is now unlikely to be needed, and compiling it would take most of the time.
-        iterating = dataclasses.replace(planner, graph=dataclasses.replace(graph, ordering=None))
-        found = to_numpy(_with_head_start(iterating, tables, *start))
-        if graph.ordering is None or not found.unverified.any():
-            return found
-    blocks = block_of([tables], lanes.width), block_of([no_plan(layout)], lanes.width)
-    _, optima = plan(starting_afresh(planner), lanes, np.arange(lanes.width) == 0, *blocks)
-    return to_numpy(picked(unpack(optima), 0))
 
 
 def _require_ending(mdp: MDP, values: np.ndarray, tied: np.ndarray, unverified: np.ndarray) -> None:
@@ -177,22 +217,6 @@ def _require_ending(mdp: MDP, values: np.ndarray, tied: np.ndarray, unverified: 
         raise endless(layout_of(mdp), np.isinf(values), profit=values.max() == np.inf)
     if not unverified.any() and (idle := idle_states(mdp, values, tied)).any():
         raise endless(layout_of(mdp), idle, profit=True)
-
-
-def _without_zeros(mdp: MDP) -> tuple[Layout, np.ndarray]:
-    """Return the layout and probabilities, in fewer slots if the kernel is large and nearly all zero."""
-    if mdp.probs.shape[2] <= 64:
-        return layout_of(mdp), mdp.probs
-    taken = mdp.probs > 0
-    lengths = taken.sum(axis=-1, keepdims=True)
-    # A power of two, so that similar MDPs share a compilation.
-    slots = 2 ** int(lengths.max() - 1).bit_length()
-    if 4 * slots > taken.shape[2]:
-        return layout_of(mdp), mdp.probs
-    filled, where = np.arange(slots) < lengths, np.unravel_index(np.flatnonzero(taken), taken.shape)
-    probs, successors = np.zeros(filled.shape), np.zeros(filled.shape, dtype=int)
-    probs[filled], successors[filled] = mdp.probs[where], mdp.next_states[where]
-    return dataclasses.replace(layout_of(mdp), next_states=successors, dense=False), probs
 
 
 def lost_gain(mdp: MDP, solution: Solution, start: int | None = None) -> np.ndarray:

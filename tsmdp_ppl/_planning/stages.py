@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -33,3 +34,18 @@ def backward_induction(
     policy, values, gaps, tied = lax.scan(back, nothing, only, length, reverse=True)[1]
     values += problem.level * jnp.cumsum(discount ** jnp.arange(len(values)))[::-1, None]
     return Optimum(policy, values[0], values, gaps, tied, ~jnp.isfinite(values[0]))
+
+
+def staged_visits(graph: PlanningGraph, problem: Problem, length: int, policy: Array, start: Array) -> Array:
+    """Return `[S, A]`: the discounted visits in an episode, under `policy[length, S]` or the chances `[S, A]`."""
+    staged = policy.dtype.kind != "f"
+
+    def forward(carry: tuple[Array, Array], taken: Any) -> tuple[Any, None]:
+        mass, visits = carry
+        rows = mass[:, None] * (taken[:, None] == jnp.arange(visits.shape[1]) if staged else policy)
+        moved = (rows[..., None] * problem.weights).ravel()
+        return (jax.ops.segment_sum(moved, graph.next_states.ravel(), len(mass)), visits + rows), None
+
+    return lax.scan(forward, (start, jnp.zeros(problem.rewards.shape)), policy if staged else None, length)[
+        0
+    ][1]

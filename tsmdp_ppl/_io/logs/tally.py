@@ -119,7 +119,11 @@ def _sums(reading: Reading, steps: Steps, values: np.ndarray) -> np.ndarray:
 
 
 def units(reading: Reading, order: Order, steps: Steps) -> pd.DataFrame:
-    """For each unit: its last known `state`, any `stage` and `time`, and the `obstacle` to advising it, if any."""
+    """For each unit: its last known `state`, any `stage` and `time`, and the `obstacle` to advising it, if any.
+
+    `under_way` is an action of this step that still awaits its next state, or else -1. This step reaches back for less
+    than a period from the log's last time.
+    """
     layout, last, places = reading.family.layout, np.flatnonzero(~order.continued), np.arange(len(order.rows))
     state, action, next_state = steps.records[:3]
     arrived = reading.of_transitions & (next_state >= 0)
@@ -144,4 +148,12 @@ def units(reading: Reading, order: Order, steps: Steps) -> pd.DataFrame:
         "its episode has ended": ended,
         "its last action awaits the next state": ~arrived & (action >= 0) & bool(reading.roles("action")),
     }
-    return table.assign(obstacle=np.select([rows[last] for rows in obstacles.values()], list(obstacles), ""))
+    recent = np.ones(len(places), dtype=bool)
+    if order.clock and not layout.timed:
+        age = order.ticks.max() - order.ticks
+        recent = age < reading.options.period.ticks(order.clock) if reading.options.period else age == 0
+    pending = ~arrived & (action >= 0) & (state >= 0) & ~ended & recent & bool(reading.roles("action"))
+    return table.assign(
+        obstacle=np.select([rows[last] for rows in obstacles.values()], list(obstacles), ""),
+        under_way=np.where(pending, action, -1)[last],
+    )

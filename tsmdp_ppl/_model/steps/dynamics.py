@@ -91,7 +91,14 @@ def dynamics(
         tuple(name for name in names if name not in stated and (observed is None or stepper.observed)),
         any(site.is_beta for site in sites),
     )
-    emit(facts, slots.merged(chances), rewards, Amounts(chances, {}, measures | {"reward": payoffs}), sound, obs)
+    emit(
+        facts,
+        slots.merged(chances),
+        rewards,
+        Amounts(chances, {}, measures | {"reward": payoffs}),
+        sound,
+        obs,
+    )
     return rewards
 
 

@@ -66,7 +66,9 @@ def jumps(
     def row_signature(values: Values) -> Array:
         found = listed(values)
         outcomes = rows.successor(found.following) + digest(found.added)
-        return signature(found.rates, outcomes, found.lumps) + jnp.arcsinh(found.flow) + digest(found.measures)
+        return (
+            signature(found.rates, outcomes, found.lumps) + jnp.arcsinh(found.flow) + digest(found.measures)
+        )
 
     def require_meaning() -> None:
         if callable(allowed):

@@ -1,0 +1,104 @@
+"""Each unit's next action. To explore, each follows the plan of a posterior draw of its own: Thompson sampling."""
+
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from tsmdp_ppl._decisions.allocation import Ranking
+from tsmdp_ppl._decisions.crew import Crew
+from tsmdp_ppl._decisions.decisions import Decisions
+from tsmdp_ppl._decisions.policy_search import best_policy
+from tsmdp_ppl._decisions.units import Units
+from tsmdp_ppl._evidence.terms import span_weight
+from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._util.text import variable_names
+
+_TIE = 1e-9  # as a share of the greatest advantage in a state
+
+
+@float64
+def advise(
+    decisions: Decisions, units: Units, limits: Mapping[str, float], explore: bool, seed: int
+) -> pd.DataFrame:
+    layout, ready = decisions.family.layout, units.among(units.ready)
+    # By id, so that the advice does not depend on the order in which the units are given.
+    order, action, priority = ready.by_id(), np.zeros(0, dtype=int), np.zeros(0)
+    usual, queue = action, ready.among(order)
+    if len(order):
+        crew = Crew(decisions, units, limits) if limits else None
+        priced, place = (
+            crew.priced if crew else decisions,
+            (queue.stage,) * bool(layout.length) + (queue.state,),
+        )
+        spent = crew.use[units.state, units.under_way][units.under_way >= 0].sum(axis=0) if crew else 0
+
+        def chosen(actions: np.ndarray, advantages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            if crew is None:
+                return actions, _leads(actions, advantages)
+            ranked = crew.ranking(advantages, queue.state)
+            taken = crew.allocate(ranked, np.ones((1, len(order)), dtype=int), "in this step", spent)
+            return taken[0].argmax(axis=1), ranked.priority
+
+        usual, priority = chosen(
+            *(table[place] for table in settled_advice(decisions, crew, strictly=not explore))
+        )
+        action = usual
+        if explore:
+            action, priority = chosen(*priced.drawn_advice(_own_draws(decisions, len(order), seed), place))
+    back = np.argsort(order)
+    parts = layout.states.frame().iloc[ready.state], layout.actions.frame().iloc[action[back]]
+    table = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+    names = variable_names(["stage", "priority", "exploratory"], table.columns)
+    if layout.length:
+        table.insert(0, names["stage"], ready.stage)
+    facts = {names["priority"]: priority[back] + 0.0, names["exploratory"]: (action != usual)[back]}
+    return table.assign(**facts).set_axis(ready.ids)
+
+
+def settled_advice(
+    decisions: Decisions, crew: Crew | None, *, strictly: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the policy that does not explore, and each action's posterior mean advantage `[..., S, A]` at any prices.
+
+    Where no limit has a price, the policy is the recommended one. `strictly` refuses whatever `recommend` would.
+    """
+    layout = decisions.family.layout
+    if crew and any(crew.prices.values()):
+        return (advantages := crew.priced.mean_advantages()).argmax(axis=-1), advantages
+    few = decisions.among(None)
+    if strictly:
+        weights = few.weights(few.usual_weights)
+    else:
+        weights = layout.start_weights if layout.episodic else few.usual_weights
+    policy, advantages = best_policy(few, weights), decisions.mean_advantages()
+    if crew:
+        # So that limits with room to spare change nothing.
+        best, scale = (
+            advantages.max(axis=-1),
+            abs(advantages).max(axis=-1, where=layout.allowed, initial=1e-290),
+        )
+        advantages[np.arange(len(policy)), policy] = best + _TIE * scale
+    return policy, advantages
+
+
+def settled_ranking(decisions: Decisions, crew: Crew) -> Ranking:
+    """Return the order of the jobs by state, for advice that does not explore."""
+    advantages = settled_advice(decisions, crew, strictly=True)[1]
+    return crew.ranking(advantages, np.arange(len(advantages)))
+
+
+def _leads(actions: np.ndarray, advantages: np.ndarray) -> np.ndarray:
+    """Return `[N]`: how much better each of these actions is than the best of the others, or 0 if there is none."""
+    own = actions[:, None] == np.arange(advantages.shape[1])
+    others = advantages.max(axis=1, where=~own, initial=-np.inf)
+    return np.where(others > -np.inf, advantages[own] - others, 0.0)
+
+
+def _own_draws(decisions: Decisions, units: int, seed: int) -> np.ndarray:
+    """Return an index into the draws for each unit. They are used again only if there are more units than draws."""
+    picks, seen = decisions.draws.picks.ravel(), decisions.history
+    # With the counts, so that a unit does not keep its place in the posterior from one day to the next.
+    rng = np.random.default_rng([seed, zlib.crc32(np.asarray(seen.counts).tobytes(), int(span_weight(seen)))])
+    return np.resize(rng.permutation(picks), units)
