@@ -184,7 +184,7 @@ def exact_sums(probs, rewards, policy, discount):
 def limited_program(probs, rewards, allowed, measures, limits, start, discount=None):
     """The best occupancy whose `measures[M, S, A]` are within the limits, as SciPy's result for the negated rewards.
 
-    For the average it is Hordijk and Kallenberg's program, whose second set of unknowns lets the chain have several classes.
+    For the average it is Hordijk and Kallenberg's program, whose further unknowns allow for several classes.
     """
     states, actions = np.nonzero(allowed)
     here, reward, use = np.eye(len(probs))[states].T, rewards[states, actions], measures[:, states, actions]

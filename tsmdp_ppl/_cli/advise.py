@@ -2,18 +2,18 @@
 
 import argparse
 import os
-import re
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import logs
-from tsmdp_ppl._decisions.exploration import drawn_policies
-from tsmdp_ppl._inference.fit import decisions_of, fit
-from tsmdp_ppl._io.logs.reader import details, placed_units
+from tsmdp_ppl._decisions.advice import no_advice
+from tsmdp_ppl._decisions.units import by_id, logged_units
+from tsmdp_ppl._inference.fit import fit
+from tsmdp_ppl._io.logs.reader import details
+from tsmdp_ppl._model.mdp import layout_of
 from tsmdp_ppl._parametric import ParametricMDP
 from tsmdp_ppl._results.tables import write_csv
 from tsmdp_ppl._util.checks import whole_number
@@ -35,29 +35,22 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.out:
         _check_out(arguments.out, as_path(arguments.log))
     mdp = shared.family(arguments)
-    log = logs.read(mdp, arguments)
-    account, units = details(log).account, placed_units(log)
-    if "count" in account.used:
-        raise TSMDPError(
-            "a table of counts does not say what state each unit is in; give a row for each step"
-        )
-    # By id, so that the advice does not depend on the order of the rows.
-    units = units.sort_index(key=lambda ids: ids.str.replace(r"\d+", _padded, regex=True) + ids)
-    ready, options = units[units["obstacle"] == ""], logs.fit_options(arguments)
-    actions = np.zeros(0, dtype=int)
+    limits, log = shared.limits(mdp, arguments), logs.read(mdp, arguments)
+    layout, units, options = layout_of(mdp), logged_units(log), logs.fit_options(arguments)
+    units = units.iloc[by_id(units.index)]
+    ready, found = units[units["obstacle"] == ""], no_advice(layout)
     if len(ready):
         chains, draws = (whole_number(name, options[name], low=1) for name in ("chains", "draws"))
         if arguments.explore:
             options["draws"] = max(draws, -(-len(ready) // chains))
         posterior = fit(mdp, log, **options)
-        at = tuple(ready[name].to_numpy() for name in ("stage", "state") if name in ready)
-        if arguments.explore:
-            actions = drawn_policies(decisions_of(posterior), len(ready), int(options["seed"]))[
-                np.arange(len(ready)), *at
-            ]
-        else:
-            actions = posterior.recommend().policy[at]
-    table = _table(mdp, account.used, ready, actions)
+        found = posterior.advise(log, limits=limits, explore=arguments.explore, seed=options["seed"]).loc[
+            ready.index
+        ]
+    # The last two columns are the priority and whether the action is exploratory.
+    if limits:
+        found = found.sort_values(found.columns[-2], ascending=False, kind="stable")
+    table = _table(mdp, details(log).account.used, ready.loc[found.index], found)
     if arguments.out:
         with replacing(arguments.out) as path:
             write_csv(table, path)
@@ -67,14 +60,20 @@ def execute(arguments: argparse.Namespace) -> None:
         str(log),
         f"Advised {len(ready):,} of {len(units):,} units" + f" in {arguments.out}" * bool(arguments.out),
     ]
+    if arguments.explore and len(found):
+        exploring = found.index[found.iloc[:, -1]]
+        lines.append(f"Exploratory, and so other than --no-explore would give: {_listed(exploring)}")
+    if limits and len(under_way := units.index[units["under_way"] >= 0]):
+        lines.append(
+            f"Counted against the limits, because the log has their action in this step: {_listed(under_way)}"
+        )
     for obstacle, waiting in units[units["obstacle"] != ""].groupby("obstacle"):
-        listed = ", ".join(waiting.index[:20]) + ", ..." * (len(waiting) > 20)
-        lines.append(f"Not advised, because {obstacle}: {listed or 'the one unit'}")
+        lines.append(f"Not advised, because {obstacle}: {_listed(waiting.index)}")
     print(*lines, sep="\n", file=sys.stdout if arguments.out else sys.stderr)
 
 
-def _padded(digits: re.Match[str]) -> str:
-    return digits[0].zfill(20)
+def _listed(ids: pd.Index) -> str:
+    return (", ".join(ids[:20]) or "the one unit") + ", ..." * (len(ids) > 20) if len(ids) else "none"
 
 
 def _check_out(out: Path, log: Path) -> None:
@@ -87,11 +86,10 @@ def _check_out(out: Path, log: Path) -> None:
 
 
 def _table(
-    mdp: ParametricMDP, titles: dict[str, str], units: pd.DataFrame, actions: np.ndarray
+    mdp: ParametricMDP, titles: dict[str, str], units: pd.DataFrame, advice: pd.DataFrame
 ) -> pd.DataFrame:
-    """With the log's own titles, so that the rows can be added to it."""
-    parts = mdp.states.iloc[units["state"]], mdp.actions.iloc[actions]
-    table = pd.concat([part.reset_index(drop=True) for part in parts], axis=1).rename(columns=titles)
+    """Return the advice under the log's own titles, so that the rows can be added to it."""
+    table = advice[[*mdp.states, *mdp.actions]].reset_index(drop=True).rename(columns=titles)
     table = table.drop(
         columns=["state"] * (mdp.state_names is None and mdp.num_states == 1 and "state" not in titles)
     )
@@ -100,5 +98,8 @@ def _table(
     }
     # The id or the time may be a variable too.
     first = {titles.get(name, name): column for name, column in own.items() if titles.get(name) not in table}
+    priority, exploratory = (advice.iloc[:, at].to_numpy() for at in (-2, -1))
+    last = {"priority": [float(f"{value:.6g}") for value in priority], "exploratory": exploratory}
     names = variable_names(first, table.columns)
-    return pd.concat([pd.DataFrame({names[name]: column for name, column in first.items()}), table], axis=1)
+    table = pd.concat([pd.DataFrame(first).rename(columns=names), table], axis=1)
+    return pd.concat([table, pd.DataFrame(last).rename(columns=variable_names(last, table.columns))], axis=1)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tsmdp_ppl._experiments.names import named_family, under
-from tsmdp_ppl._model.mdp import MDP
+from tsmdp_ppl._model.mdp import MDP, layout_of
+from tsmdp_ppl._model.measures import checked_limits
 from tsmdp_ppl._parametric import ParametricMDP
 from tsmdp_ppl._sampling.nuts import ACCEPTANCE
 from tsmdp_ppl._sampling.sampler import SAMPLERS
@@ -49,6 +50,14 @@ def add_sampler(parser: argparse.ArgumentParser) -> None:
 def sampler(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keyword arguments that `add_sampler`'s flags stand for."""
     return {"sampler": arguments.sampler, "target_accept_prob": arguments.target_accept_prob}
+
+
+def add_limits(parser: argparse.ArgumentParser, about: str) -> None:
+    add_settings(parser, "--limit", "MEASURE=AMOUNT", about)
+
+
+def limits(mdp: ParametricMDP, arguments: argparse.Namespace) -> dict[str, float]:
+    return checked_limits(layout_of(mdp), settings("--limit", arguments.limit), mdp.measures)
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

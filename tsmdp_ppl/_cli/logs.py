@@ -33,6 +33,7 @@ def add_log(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--chains", type=shared.number, default=4, help="(default: 4)")
     parser.add_argument("--seed", type=shared.number, default=0, help="(default: 0)")
     shared.add_sampler(parser)
+    shared.add_limits(parser, "the most of a measure that all the units may use in one step, as in jobs=3")
 
 
 def read(mdp: ParametricMDP, arguments: argparse.Namespace) -> Log:

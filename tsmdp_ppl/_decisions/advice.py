@@ -10,9 +10,10 @@ from tsmdp_ppl._decisions.allocation import Ranking
 from tsmdp_ppl._decisions.crew import Crew
 from tsmdp_ppl._decisions.decisions import Decisions
 from tsmdp_ppl._decisions.policy_search import best_policy
-from tsmdp_ppl._decisions.units import Units
+from tsmdp_ppl._decisions.units import Units, by_id
 from tsmdp_ppl._evidence.terms import span_weight
 from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._util.text import variable_names
 
 _TIE = 1e-9  # as a share of the greatest advantage in a state
@@ -23,38 +24,47 @@ def advise(
     decisions: Decisions, units: Units, limits: Mapping[str, float], explore: bool, seed: int
 ) -> pd.DataFrame:
     layout, ready = decisions.family.layout, units.among(units.ready)
+    if not len(ready.ids):
+        return no_advice(layout)
     # By id, so that the advice does not depend on the order in which the units are given.
-    order, action, priority = ready.by_id(), np.zeros(0, dtype=int), np.zeros(0)
-    usual, queue = action, ready.among(order)
-    if len(order):
-        crew = Crew(decisions, units, limits) if limits else None
-        priced, place = (
-            crew.priced if crew else decisions,
-            (queue.stage,) * bool(layout.length) + (queue.state,),
-        )
-        spent = crew.use[units.state, units.under_way][units.under_way >= 0].sum(axis=0) if crew else 0
+    queue, crew = ready.among(order := by_id(ready.ids)), Crew(decisions, units, limits) if limits else None
+    place = (queue.stage, queue.state) if layout.length else (queue.state,)
 
-        def chosen(actions: np.ndarray, advantages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            if crew is None:
-                return actions, _leads(actions, advantages)
-            ranked = crew.ranking(advantages, queue.state)
-            taken = crew.allocate(ranked, np.ones((1, len(order)), dtype=int), "in this step", spent)
-            return taken[0].argmax(axis=1), ranked.priority
+    def chosen(actions: np.ndarray, advantages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if crew is None:
+            return actions, _leads(actions, advantages)
+        ranked, busy = crew.ranking(advantages, queue.state), units.among(units.under_way >= 0)
+        spent = crew.use[busy.state, busy.under_way].sum(axis=0)
+        taken = crew.allocate(ranked, np.ones((1, len(order)), dtype=int), "in this step", spent)
+        return taken[0].argmax(axis=1), ranked.priority
 
-        usual, priority = chosen(
-            *(table[place] for table in settled_advice(decisions, crew, strictly=not explore))
-        )
-        action = usual
-        if explore:
-            action, priority = chosen(*priced.drawn_advice(_own_draws(decisions, len(order), seed), place))
+    policy, advantages = settled_advice(decisions, crew, strictly=not explore)
+    action, priority = usual = chosen(policy[place], advantages[place])
+    if explore:
+        priced = crew.priced if crew else decisions
+        action, priority = chosen(*priced.drawn_advice(_own_draws(decisions, len(order), seed), place))
     back = np.argsort(order)
-    parts = layout.states.frame().iloc[ready.state], layout.actions.frame().iloc[action[back]]
+    table = _frame(
+        layout, ready.stage, ready.state, action[back], priority[back] + 0.0, (action != usual[0])[back]
+    )
+    return table.set_axis(ready.ids)
+
+
+def no_advice(layout: Layout) -> pd.DataFrame:
+    """Return the table of advice for no units."""
+    none = np.zeros(0, dtype=int)
+    return _frame(layout, none, none, none, 1.0 * none, none > 0)
+
+
+def _frame(
+    layout: Layout, stage: np.ndarray, state: np.ndarray, action: np.ndarray, *facts: np.ndarray
+) -> pd.DataFrame:
+    parts = layout.states.frame().iloc[state], layout.actions.frame().iloc[action]
     table = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
     names = variable_names(["stage", "priority", "exploratory"], table.columns)
     if layout.length:
-        table.insert(0, names["stage"], ready.stage)
-    facts = {names["priority"]: priority[back] + 0.0, names["exploratory"]: (action != usual)[back]}
-    return table.assign(**facts).set_axis(ready.ids)
+        table.insert(0, names["stage"], stage)
+    return table.assign(**dict(zip((names["priority"], names["exploratory"]), facts, strict=True)))
 
 
 def settled_advice(

@@ -34,7 +34,7 @@ def uses_least(use: np.ndarray, allowed: np.ndarray) -> np.ndarray:
 
 
 def ranking(worth: np.ndarray, use: np.ndarray, weights: np.ndarray) -> Ranking:
-    """Rank the jobs by `worth[C, A]`, which is minus infinity for a masked action. `weights[M]` add up what they use."""
+    """Rank the jobs by `worth[C, A]`, which is minus infinity for a masked action. `weights[M]` add up their use."""
     kinds, allowed, size = np.arange(len(worth)), worth > -np.inf, use @ weights
     least = np.where(uses_least(use, allowed), worth, -np.inf).argmax(axis=1)
 
@@ -67,7 +67,7 @@ def allocate(ranked: Ranking, counts: np.ndarray, room: np.ndarray) -> np.ndarra
     """Return `[D, C, A]`: how many units take each action, if the jobs may use `room[D, M]` beyond `least_use`."""
     taken, room = np.zeros((*counts.shape, ranked.use.shape[1]), dtype=int), room.copy()
     taken[:, np.arange(counts.shape[1]), ranked.least] = counts
-    present = counts.any(axis=0)[ranked.kind]
+    present = counts.sum(axis=0)[ranked.kind] > 0
     kinds, sources, targets = ranked.kind[present], ranked.source[present], ranked.target[present]
     extras = ranked.use[kinds, targets] - ranked.use[kinds, sources]
     for kind, source, target, extra in zip(kinds, sources, targets, extras, strict=True):

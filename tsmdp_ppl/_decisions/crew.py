@@ -47,8 +47,8 @@ class Crew:
             )
         if (torn := ~uses_least(self.use, layout.allowed).any(axis=1) & ~layout.terminal).any():
             raise TSMDPError(
-                f"in {layout.state_label(*first(torn))}, no action uses the least of all of {', '.join(map(repr, limits))}"
-                "; allow one that waits, or limit their sum"
+                f"in {layout.state_label(*first(torn))}, no action uses the least of every limited measure; "
+                "allow one that waits, or limit their sum"
             )
         state = units.state[units.active]
         prices = np.zeros(len(limits))
@@ -79,7 +79,7 @@ class Crew:
             at = short.any(axis=0).argmax()
             raise TSMDPError(
                 f"the limit of {self._bounds[at]:.10g} on {list(self.limits)[at]!r} cannot be met {when}: whatever is "
-                f"advised, the least that can is {(needed + spent)[:, at].max():.10g}. Raise it, or let the model allow "
-                "an action that waits"
+                f"advised, the least that can is {(needed + spent)[:, at].max():.10g}. Raise it, or let the model "
+                "allow an action that waits"
             )
         return allocate(ranked, counts, room)

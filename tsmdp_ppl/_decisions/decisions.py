@@ -99,7 +99,7 @@ class Decisions:
         return Members(self.family, self.draws.taken(index), len(index), self._factors)
 
     def subsample(self, most: int = SUBSAMPLE) -> tuple[np.ndarray, np.ndarray]:
-        """Return some of the draws and their shares: the `most` heaviest if those are nearly all, or evenly spaced ones."""
+        """Return some of the draws and their shares: the `most` heaviest if those are nearly all, or a spread."""
         weights = self.draws.weights
         heaviest = np.argsort(-weights)[:most]
         if weights[heaviest].sum() > 1 - 1e-9:
@@ -126,7 +126,7 @@ class Decisions:
         return weighted(self.plans_at(index, shares).advantages.T, shares).T
 
     def drawn_advice(self, index: np.ndarray, place: tuple[np.ndarray, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the best action `[N]` and the advantages `[N, A]` under each of N draws, at its own stage and state."""
+        """Return the best action `[N]` and the advantages `[N, A]` under N draws, each at its own stage and state."""
         distinct, which = np.unique(index, return_inverse=True)
         actions, advantages = (
             np.zeros(len(index), dtype=int),

@@ -45,6 +45,7 @@ def forecast(
     seed: int,
     period: float = 1.0,
     by_state: bool = True,
+    most_jumps: float = _MOST_JUMPS,
 ) -> xr.Dataset:
     """Without `units`, there is one, at the model's start. For one seed, all forecasts have the same parameters."""
     family, layout = decisions.family, decisions.family.layout
@@ -66,7 +67,7 @@ def forecast(
         for stage, counts in _cohorts(layout, units, len(block.amounts.chances), rng):
             lasting = min(steps, layout.length - stage) if layout.length else steps
             if isinstance(way, np.ndarray) and layout.timed:
-                _require_few_jumps(layout, block, counts, steps * period * draws)
+                _require_few_jumps(layout, block, counts, steps * period * draws, most_jumps)
                 course = paths.in_time(layout, block, counts, as_chances(layout, way), steps, period, rng)
             else:
                 course = paths.in_steps(layout, block, counts, _rule(layout, way, stage, rng), lasting, rng)
@@ -152,12 +153,14 @@ def _rule(layout: Layout, way: Way, stage: int, rng: Any) -> paths.Rule:
     return act
 
 
-def _require_few_jumps(layout: Layout, block: paths.Block, counts: np.ndarray, time: float) -> None:
+def _require_few_jumps(
+    layout: Layout, block: paths.Block, counts: np.ndarray, time: float, most: float
+) -> None:
     """Judge by the middle rate of the states, since a unit spends little time in the quickest."""
     rates = block.amounts.chances.sum(axis=-1)[:, layout.allowed & ~layout.terminal[:, None]]
-    if (jumps := float(np.median(rates)) * counts[0].sum() * time) > _MOST_JUMPS:
+    if (jumps := float(np.median(rates)) * counts[0].sum() * time) > most:
         raise TSMDPError(
-            f"the forecast would follow about {jumps:.2g} jumps, and the limit is {_MOST_JUMPS:.0g}; use fewer draws "
+            f"the forecast would follow about {jumps:.2g} jumps, and the limit is {most:.0g}; use fewer draws "
             "or steps, or a shorter period"
         )
 

@@ -28,11 +28,6 @@ class Units(NamedTuple):
     def among(self, chosen: np.ndarray) -> "Units":
         return picked(self, chosen)
 
-    def by_id(self) -> np.ndarray:
-        """Return the order of the ids, in which M2 comes before M10."""
-        texts = pd.Index([str(name) for name in self.ids], dtype=object)
-        return np.argsort(texts.str.replace(r"\d+", _padded, regex=True) + texts, kind="stable")
-
 
 def units_of(layout: Layout, name: str, given: Any, stage: Any) -> Units:
     """Check a user's `Log`, or the states of some units and any stages. Errors call the states `name`."""
@@ -53,6 +48,12 @@ def logged_units(log: Log) -> pd.DataFrame:
             "a table of counts does not say what state each unit is in; give a row for each step"
         )
     return placed_units(log)
+
+
+def by_id(ids: pd.Index) -> np.ndarray:
+    """Return the order of the ids, in which M2 comes before M10."""
+    keys = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name)) + str(name) for name in ids]
+    return np.argsort(np.array(keys, dtype=object), kind="stable")
 
 
 def _logged(layout: Layout, log: Log) -> Units:
@@ -90,7 +91,3 @@ def _listed(layout: Layout, name: str, given: Any, stage: Any) -> Units:
         ~layout.terminal[state],
     )
     return Units(ids, state, stages + 0 * state, active, active, np.full(len(state), -1))
-
-
-def _padded(digits: re.Match[str]) -> str:
-    return digits[0].zfill(20)

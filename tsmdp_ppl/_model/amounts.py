@@ -12,7 +12,7 @@ from tsmdp_ppl._jax.trees import is_traced
 class Amounts(NamedTuple):
     """A quantity's amount in a step is its flow times the step's length, plus its lump for the outcome.
 
-    A step model has an outcome for each value of its noise, or for each event. In any other, the outcomes are the slots.
+    A step model has an outcome for each value of its noise, or for each event. In any other, they are the slots.
     """
 
     chances: Any  # [S, A, O]; in continuous time, rates

@@ -211,7 +211,7 @@ def make_family(model: Callable[..., Any], name: str, options: dict[str, Any]) -
     if twice := given.keys() & program.measures - program.measure_sites.keys():
         raise TSMDPError(f"the measure {min(twice)!r} is both in measures= and in the step; rename one")
     given = {name: table for name, table in given.items() if name not in program.measure_sites}
-    tables = measure_tables(layout, given, slots and slots.rows, by_slot=not slots)
+    tables = measure_tables(layout, given, slots.rows if slots else None, by_slot=not slots)
     dims = _checked_dims(program, layout, {} if dims is None else dims)
     with concurrent.futures.ThreadPoolExecutor(1) as helper:
         # A small model's checks are mostly compiling, so they go side by side. A large one's would add up in memory.

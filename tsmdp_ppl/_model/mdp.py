@@ -123,7 +123,7 @@ class MDP(HasLayout):
             By default they are those of `probs`, if that is an xarray with names.
         criterion: `Discounted` or `Episodes`. The default is the long-run average reward.
         start_probs: `[S]`, the chance of starting in each state, in the place of `start_state`.
-        measures: by name, quantities beside the reward. Each is a table `[S, A]`, or a function of `state` and `action`.
+        measures: by name, quantities beside the reward, as tables `[S, A]` or functions of `state` and `action`.
     """
 
     def __init__(

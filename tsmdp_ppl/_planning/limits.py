@@ -2,7 +2,7 @@
 
 A policy's value and measures are linear in its occupancy, so the best occupancy within the limits is a mixture of those
 of a few deterministic policies (Altman, Constrained Markov Decision Processes, 1999). A small linear program mixes the
-policies found so far, and its duals put a price on each measure. The planner then finds the best policy at those prices.
+policies found so far, and its duals put a price on each measure. The planner finds the best policy at those prices.
 When that is no better than the mixture, the mixture is optimal. This is Dantzig and Wolfe's column generation.
 """
 
@@ -81,7 +81,7 @@ class Pricing:
         return _mix(self.totals[:, 0], excess, max(_least_excess(excess)[0], 0.0))[0]
 
     def stationary(self, shares: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
-        """Return the chances `[S, A]` in the mixed occupancy, and those of `otherwise` in states that it never visits."""
+        """Return the chances `[S, A]` in the mixed occupancy, and those of `otherwise` where it never goes."""
         used = [(share, one) for share, one in zip(shares, self.candidates, strict=False) if share > 0]
         policy = otherwise
         for part in ("passing", "choices"):
@@ -98,7 +98,7 @@ class Pricing:
         raise _unsettled()
 
     def _optimise(self, aim: np.ndarray, among: np.ndarray) -> np.ndarray:
-        """Add the candidates that maximise `aim[1 + M]` of the totals within the limits `among[M]`; return the prices."""
+        """Add the candidates that maximise `aim[1 + M]` of the totals within the limits `among[M]`; give prices."""
         for _ in range(_MOST_ROUNDS):
             excess = self.excess(self.totals)[:, among]
             # A little beyond the limits, since at a corner the price of one unit more is not that of one unit less.
@@ -152,7 +152,7 @@ def _least_excess(excess: np.ndarray) -> tuple[float, np.ndarray]:
 
 
 def _mix(worth: np.ndarray, excess: np.ndarray, most: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return the shares `[C]` of the greatest `worth` whose `excess[C, M]` is at `most` so much, and the duals `[M]`."""
+    """Return the shares `[C]` of the greatest `worth` whose `excess[C, M]` is at `most` that, and the duals `[M]`."""
     spread = np.ptp(worth) or 1.0
     costs, bounds = (worth.max() - worth) / spread, np.full(excess.shape[1], most)
     found = _solved(costs, excess.T, bounds, np.ones(len(worth)), (0, None))

@@ -47,7 +47,7 @@ def priced_tables(
 ) -> Tables:
     """Do the same for the sum of the reward and some measures, each times its factor. `given` are their own tables."""
     amounts = member.amounts.including(given).including({"reward": member.rewards})
-    rewards = sum(factor * amounts.mean(name) for name, factor in factors.items())
+    rewards: Any = sum(factor * amounts.mean(name) for name, factor in factors.items())
     return member_tables(layout, member._replace(rewards=rewards), slots)
 
 

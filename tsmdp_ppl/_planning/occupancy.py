@@ -14,7 +14,7 @@ _RESIDUAL, _KRYLOV_STEPS, _MOST_ROUNDS = 1e-12, 1000, 6
 
 
 def discounted_visits(weights: Array, successors: Array, start: Array) -> tuple[Array, Array]:
-    """Return `[S]`, the visits until the chain ends, and whether they were found. A slot has the chance `weights[S, K]`."""
+    """Return `[S]`, the visits until the chain ends, and whether they were found. `weights[S, K]` are chances."""
     return _solved(lambda visits: visits - _pushed(weights, successors, visits), start)
 
 

@@ -159,9 +159,9 @@ def _parts(rows: Rows, values: Values, result: Any) -> tuple[list[tuple[Any, Any
     ):
         raise TSMDPError(
             "the events function must return a list of events or a dict of them, and then the reward per unit of time; "
-            "an event is (rate, changes), (rate, changes, lump reward) or (rate, changes, lump reward, dict of measures)"
+            "an event is (rate, changes), (rate, changes, lump reward) or (rate, changes, lump reward, measures)"
         )
-    added = [event[3] if len(event) > 3 else {} for event in result[0]]
+    added: list[Any] = [event[3] if len(event) > 3 else {} for event in result[0]]
     names = {name for own in added for name in own}
     each = [
         (
