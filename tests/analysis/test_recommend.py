@@ -15,8 +15,6 @@ import tsmdp_ppl as tp
 from tsmdp_ppl import plots
 from tsmdp_ppl._cli.main import main
 from tsmdp_ppl._decisions import policy_search
-from tsmdp_ppl._decisions.exploration import drawn_policies
-from tsmdp_ppl._inference.fit import decisions_of
 
 MEMBERS, STATES, ACTIONS = 6, 5, 3
 POLICIES = np.array(list(itertools.product(range(ACTIONS), repeat=STATES)))
@@ -253,7 +251,8 @@ def test_decisions_are_refused_until_the_user_says_which_rewards_count(sales, st
         posterior.action_probabilities,
         posterior.likeliest_policy,
         lambda: posterior.expected_loss([0] * 20),
-        lambda: drawn_policies(decisions_of(posterior), 3, 0),
+        lambda: posterior.advise([0, 1, 2]),
+        lambda: posterior.forecast([0] * 20),
     ):
         with pytest.raises(tp.TSMDPError, match=message + ".*{'reward': None}"):
             decide()

@@ -5,9 +5,12 @@ import json
 from html.parser import HTMLParser
 from pathlib import Path
 
+import crews
 import fleet_logs
+import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import logit
 from statistics_checks import assert_mean
 
 import tsmdp_ppl as tp
@@ -66,7 +69,9 @@ def test_from_an_export_to_a_report_and_to_advice(tsmdp, fleet):
     assert found["recommendation"]["saving"]["mean"] == pytest.approx(advice.saving.mean())
     pd.testing.assert_frame_equal(pd.read_csv("fit/policy.csv"), advice.table, check_dtype=False)
     page = Page("fit/report.html")
-    assert [link[:15] for link in page.links] == ["data:image/png;"]
+    assert [link[:15] for link in page.links] == ["data:image/png;"] * 2
+    assert "for each unit per week in the long run" in "".join(page.texts)
+    assert {"wear[north]", "Cost under this policy", "Cost over the next 13 weeks"} <= set(page.texts)
     assert (
         f"save {advice.saving.mean():.3g} (95% interval" in "".join(page.texts) and "site=west" in page.texts
     )
@@ -77,6 +82,46 @@ def test_from_an_export_to_a_report_and_to_advice(tsmdp, fleet):
     assert table["action"].tolist() == [
         fleet_logs.ACTIONS[a] for a in advice.policy[log.current[table["unit"]]]
     ]
+
+
+@pytest.mark.slow
+def test_a_crew_of_three_gets_a_quarters_forecast_and_a_daily_list(tsmdp):
+    export = fleet_logs.history()
+    export.to_csv("export.csv", index=False)
+    last = export[export["date"] == export["date"].max()]
+    states = np.array(5 * last["site"].map(fleet_logs.SITES.index) + last["grade"], dtype=int)
+    truth = ["usual=0,", "spread=1,", f"log_odds=[{logit(fleet_logs.WEAR).tolist()}]", "mend=0.7,"]
+    flags = ["--period", "7D", "--limit", "jobs=3", *(part for grid in truth for part in ("--grid", grid))]
+    found = json.loads(tsmdp("fit fleet export.csv --json --out fit", *flags).out)["forecast"]
+    job, priority = crews.priced_ranking(crews.bound(states, 3)[1])
+    rule, rng = crews.serving(job, priority, 3), np.random.default_rng(0)
+    costs = crews.weeks(rule, np.tile(states, (2000, 1)), 13, rng)[0].sum(axis=1)
+    assert_mean(costs, -found["advice"]["reward"]["mean"], costs.std() / 2000**0.5)
+    assert found["advice"]["jobs"]["97.5%"] == 39 < found["practice"]["jobs"]["2.5%"]
+    lead = next(text for text in Page("fit/report.html").texts if text.startswith("Under the practice"))
+    assert (
+        f"at most 3 jobs in each week, the advice will cost {round(-found['advice']['reward']['mean'], -2):,.0f} ("
+        in lead
+    )
+    assert pd.read_csv("fit/policy.csv")["priority"].tolist() == pytest.approx(
+        sorted(priority)[::-1], abs=1e-5
+    )
+
+    printed = tsmdp("advise fleet export.csv --out advice.csv", *flags).out
+    table = pd.read_csv("advice.csv")
+    assert list(table)[-2:] == ["priority", "exploratory"] and "Exploratory, and so other than" in printed
+    assert (table["action"] != "run").tolist() == [True] * 3 + [False] * 37
+    assert table["priority"].tolist() == pytest.approx(sorted(priority[states])[::-1], rel=1e-5)
+    assert "did you mean 'jobs'" in tsmdp("advise fleet export.csv --limit job=3", status=2).err
+
+
+@pytest.mark.slow
+def test_a_table_of_counts_gets_long_run_figures_and_no_forecast(tsmdp):
+    Path("log.csv").write_text("state,action,next_state,count\n0,0,0,4\n")
+    assert (
+        "There is no forecast, because a table of counts" in tsmdp("fit mine.py:bandit log.csv --out fit").out
+    )
+    assert "for each unit per step in the long run" in "".join(Page("fit/report.html").texts)
 
 
 @pytest.mark.slow

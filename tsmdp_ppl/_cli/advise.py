@@ -47,10 +47,14 @@ def execute(arguments: argparse.Namespace) -> None:
         found = posterior.advise(log, limits=limits, explore=arguments.explore, seed=options["seed"]).loc[
             ready.index
         ]
-    # The last two columns are the priority and whether the action is exploratory.
+    facts = found.iloc[:, -2:].set_axis(["priority", "exploratory"], axis=1)
+    facts = facts.loc[:, [bool(limits), arguments.explore]]
     if limits:
-        found = found.sort_values(found.columns[-2], ascending=False, kind="stable")
-    table = _table(mdp, details(log).account.used, ready.loc[found.index], found)
+        facts = facts.sort_values("priority", ascending=False, kind="stable")
+        facts["priority"] = facts["priority"].map(lambda priority: float(f"{priority:.6g}"))
+    table = _table(mdp, details(log).account.used, ready.loc[facts.index], found.loc[facts.index])
+    facts.columns = list(map(variable_names(facts, table.columns).get, facts))
+    table = pd.concat([table, facts.reset_index(drop=True)], axis=1)
     if arguments.out:
         with replacing(arguments.out) as path:
             write_csv(table, path)
@@ -98,8 +102,5 @@ def _table(
     }
     # The id or the time may be a variable too.
     first = {titles.get(name, name): column for name, column in own.items() if titles.get(name) not in table}
-    priority, exploratory = (advice.iloc[:, at].to_numpy() for at in (-2, -1))
-    last = {"priority": [float(f"{value:.6g}") for value in priority], "exploratory": exploratory}
     names = variable_names(first, table.columns)
-    table = pd.concat([pd.DataFrame(first).rename(columns=names), table], axis=1)
-    return pd.concat([table, pd.DataFrame(last).rename(columns=variable_names(last, table.columns))], axis=1)
+    return pd.concat([pd.DataFrame(first).rename(columns=names), table], axis=1)

@@ -27,7 +27,7 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c2630; max-width: 54rem; m
 h1 { font-size: 1.7rem; line-height: 1.2 } h2 { font-size: 1.25rem; margin-top: 2.2rem }
 .table { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: .6rem 0 }
 th, td { text-align: left; padding: .25rem 1.1rem .25rem 0; border-bottom: 1px solid #d8dee4; overflow-wrap: normal }
-td { white-space: nowrap } th { vertical-align: bottom }
+td { white-space: pre; vertical-align: top } th { vertical-align: bottom }
 img { max-width: 100% } .small { color: #57606a; font-size: .9rem }
 .lead, .caution { padding: .7rem 1rem; border-left: 4px solid #2a6fb0; background: #eef5fb }
 .caution { border-color: #b3541e; background: #fdf2e9 }
@@ -111,8 +111,8 @@ def _forecast(ahead: Outlook) -> list[str]:
         shown = ["cost" if ahead.is_cost else "reward", *(list(ahead.limits) or ahead.measures)[:3]]
         for ax, quantity in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
             legend: Any = plots.forecast(ahead.forecasts, quantity, ax=ax).get_legend()
-            ax.set_xlabel(f"{ahead.step} from now")
-            ax.set_ylabel(f"{quantity} per {ahead.step}")
+            ax.set_xlabel(ahead.step)
+            ax.set_ylabel(f"{quantity} per {ahead.step}", parse_math=False)
             legend.remove()
         figure.legend(
             legend.legend_handles, ahead.forecasts, loc="outside upper center", ncols=3, frameon=False
@@ -125,7 +125,7 @@ def _forecast(ahead: Outlook) -> list[str]:
         + ", except that luck evens out in the long run" * bool(ahead.long_run)
         + "."
     )
-    table = ahead.table()
+    table = ahead.table().replace(r" \(", "\n(", regex=True)
     return [
         _tag("h2", "What to expect"),
         _table(table.reset_index(names="")),
