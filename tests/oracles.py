@@ -195,6 +195,14 @@ def limited_program(probs, rewards, allowed, measures, limits, start, discount=N
     return linprog(-np.r_[reward, 0 * reward], np.hstack([use, 0 * use]), limits, balance, totals)
 
 
+def limited_mixture(probs, rewards, allowed, measures, limits, start, discount=None):
+    """The same, as the best mixture of the occupancies of all the deterministic policies."""
+    policies = np.eye(allowed.shape[1])[list(itertools.product(*map(np.flatnonzero, allowed)))]
+    found = np.array([occupancy(probs, chances, start, discount) for chances in policies])
+    worth, use = np.einsum("csa,sa->c", found, rewards), np.einsum("csa,msa->mc", found, measures)
+    return linprog(-worth, use, limits, np.ones((1, len(found))), [1])
+
+
 def occupancy(probs, chances, start, discount=None, terminal=None):
     """[S, A] under the `chances[S, A]`: long-run shares, or with a `discount` the visits until any terminal state."""
     chain = np.einsum("sa,sat->st", chances, probs)

@@ -31,10 +31,10 @@ def outcome(seed, discount, sparse):
     criterion, measures = discount and tp.Discounted(discount), dict(zip(names, use, strict=True))
     mdp = tp.MDP(probs, rewards, allowed=allowed, criterion=criterion, measures=measures)
 
-    def program(aim, among=slice(None), more=0):
-        return oracles.limited_program(
-            probs, aim, allowed, use[among], (bounds + more)[among], start, discount
-        )
+    def program(aim, among=slice(None)):
+        # HiGHS takes coefficients near 1e-9 for 0, which would change the MDP.
+        solver = oracles.limited_mixture if 0 < probs[probs > 0].min() < 1e-8 else oracles.limited_program
+        return solver(probs, aim, allowed, use[among], bounds[among], start, discount)
 
     best = program(rewards)
     try:

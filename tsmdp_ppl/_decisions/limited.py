@@ -4,7 +4,7 @@ The search is that of a known MDP, with each policy's totals averaged over the d
 linear in a mixture of policies, so the mixture is then adjusted until its own measures meet the limits.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from tsmdp_ppl._planning.many import SUBSAMPLE
 from tsmdp_ppl._util.errors import TSMDPError
 
 _ADJUSTMENTS, _CLOSE = 20, 1e-6  # the second is a share of a limit
+_MOST_NARROWED = 4
 
 
 def best_within(
@@ -44,15 +45,45 @@ def best_within(
     search = Pricing(limits, follow(free), respond, f"{unit_of(layout)}, in the posterior mean")
     shares, prices = search.best()
     tried = list(search.candidates)
-    for _ in range(_ADJUSTMENTS if len(shares) > 1 else 0):
-        tried.append(follow(search.stationary(shares, search.candidates[shares.argmax()].policy)))
-        excess = search.excess(tried[-1].totals)
-        if excess.max() <= ROUNDING and (excess[prices > 0] >= -_CLOSE).all():
-            break
-        shares = search.mixed(search.excess(shares @ search.totals) - excess - _CLOSE / 2)
+    if len(shares) > 1:
+        tried += _adjusted(search, prices > 0, follow)
+        for narrower in _narrowed([search.candidates[at] for at in np.flatnonzero(shares)], follow):
+            search.candidates = narrower
+            tried += [*narrower, *_adjusted(search, prices > 0, follow)]
     if not (within := [one for one in tried if search.excess(one.totals).max() <= ROUNDING]):
         raise TSMDPError(
             "the limits can be met by drawing lots between policies at the start, but no table of chances by state "
             "was found that meets them; loosen one, or use a discount"
         )
     return max(within, key=lambda one: one.totals[0]).policy, dict(zip(limits, prices.tolist(), strict=True))
+
+
+def _adjusted(
+    search: Pricing, binding: np.ndarray, follow: Callable[[np.ndarray], Candidate]
+) -> Iterator[Candidate]:
+    """Yield mixtures of the candidates, each corrected by how far the last one missed the `binding[M]` limits."""
+    leeway = np.zeros(len(binding))
+    for _ in range(_ADJUSTMENTS):
+        shares = search.mixed(leeway)
+        yield (mixture := follow(search.stationary(shares, search.candidates[shares.argmax()].policy)))
+        excess = search.excess(mixture.totals)
+        if np.count_nonzero(shares) == 1 or (excess.max() <= ROUNDING and (excess[binding] >= -_CLOSE).all()):
+            return
+        leeway = search.excess(shares @ search.totals) - excess - _CLOSE / 2
+
+
+def _narrowed(mixed: list[Candidate], follow: Callable[[np.ndarray], Candidate]) -> Iterator[list[Candidate]]:
+    """Yield these policies, made to agree in one more state, if they differ in more states than a mixture needs.
+
+    Chance in several states can cost more over the draws than it does in any one MDP. The busiest states are tried.
+    """
+    policies, visits = np.array([one.policy for one in mixed]), sum(one.choices for one in mixed)
+    differing = np.flatnonzero(np.ptp(policies, axis=0).any(axis=1) & np.any(visits, axis=1))
+    if len(differing) < len(mixed):
+        return
+    for state in differing[np.argsort(-np.sum(visits, axis=1)[differing])][:_MOST_NARROWED]:
+        here = np.arange(policies.shape[1])[:, None] == state
+        for row in np.unique(policies[:, state], axis=0):
+            found = [follow(np.where(here, row, policy)) for policy in policies]
+            if all(np.isfinite(one.totals).all() for one in found):
+                yield found
