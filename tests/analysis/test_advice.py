@@ -170,6 +170,21 @@ def test_work_that_the_log_shows_in_this_step_counts_against_the_limit(known):
     ]
 
 
+def test_a_unit_whose_rows_stopped_long_ago_gets_no_job_and_is_not_forecast(known):
+    def log(times):
+        weeks = {"scrapped": (4, range(7)), "late": (0, range(8)), "a": (0, range(10)), "b": (4, range(10))}
+        rows = [(unit, times(week), "west", grade) for unit, (grade, own) in weeks.items() for week in own]
+        frame = pd.DataFrame(rows, columns=["id", "time", "site", "grade"]).assign(action=None)
+        return tp.Log(frame, known.mdp, idle="run")
+
+    dated = log(lambda week: pd.Timestamp("2025-01-06") + pd.Timedelta(weeks=week))
+    advice = known.advise(dated, limits={"jobs": 1})
+    assert advice["action"].to_dict() == {"a": "run", "b": "replace", "late": "run"}
+    assert (known.forecast(start=dated, steps=1).downtime == 1).all() and len(dated.current) == 4
+    for ages in (int, "{} days".format):
+        assert len(known.advise(log(ages))) == 4
+
+
 def test_a_limit_that_no_advice_can_promise_is_refused(known):
     with pytest.raises(tp.TSMDPError, match="'failures' depends on chance or on a parameter"):
         known.advise([0], limits={"failures": 1})

@@ -15,7 +15,7 @@ from tsmdp_ppl._decisions.crew import Crew
 from tsmdp_ppl._decisions.decisions import Decisions
 from tsmdp_ppl._decisions.forecast import Way, forecast
 from tsmdp_ppl._decisions.recommendation import Recommendation, interval
-from tsmdp_ppl._decisions.units import units_of
+from tsmdp_ppl._decisions.units import logged_units, units_of
 from tsmdp_ppl._io.logs.clock import as_period
 from tsmdp_ppl._io.logs.reader import Log
 from tsmdp_ppl._jax.precision import float64
@@ -46,6 +46,7 @@ class Outlook:
     """Forecasts of the log's units. Each draw has the same parameters in all of them, and other luck."""
 
     units: int
+    absent: list[str]  # the ids of those that are left out
     steps: int
     step: str  # what one is called
     is_cost: bool
@@ -122,6 +123,11 @@ class Outlook:
             found.append(f"Its average {self.step} has {self._work(self.advised)}.")
             if PRACTICE in paid:
                 found.append(f"That of the practice has {self._work(PRACTICE)}.")
+        if self.absent:
+            ids = ", ".join(self.absent[:10]) + ", ..." * (len(self.absent) > 10)
+            found.append(
+                f"This leaves out {len(self.absent):,} whose rows stopped long before the log's end ({ids})."
+            )
         return found
 
     def record(self) -> dict[str, Any]:
@@ -136,7 +142,14 @@ class Outlook:
             for name, one in self.forecasts.items()
         }
         jobs = None if self.jobs is None else self.jobs.to_dict("records")
-        return {"units": self.units, "steps": self.steps, "limits": self.limits, **totals, "jobs": jobs}
+        return {
+            "units": self.units,
+            "absent": self.absent,
+            "steps": self.steps,
+            "limits": self.limits,
+            **totals,
+            "jobs": jobs,
+        }
 
     @property
     def measures(self) -> list[str]:
@@ -188,7 +201,8 @@ def outlook(
         if isinstance(way, np.ndarray) and not layout.criterion
     }
     step = step_word(period, layout.timed)
-    return Outlook(len(units.ids), steps, step, is_cost(advice), limits, forecasts, long_run, jobs)
+    absent = list(logged_units(log).query("absent").index)
+    return Outlook(len(units.ids), absent, steps, step, is_cost(advice), limits, forecasts, long_run, jobs)
 
 
 def is_cost(advice: Recommendation) -> bool:

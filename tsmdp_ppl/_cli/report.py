@@ -109,7 +109,11 @@ def _cautions(found: Findings, limited: Outlook | None) -> list[str]:
 def _forecast(ahead: Outlook) -> list[str]:
     def draw(figure: Any) -> None:
         shown = ["cost" if ahead.is_cost else "reward", *(list(ahead.limits) or ahead.measures)[:3]]
-        for ax, quantity in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
+        rows = 2 if len(shown) == 4 else 1
+        figure.set_figheight(0.8 + 2.4 * rows)
+        for ax, quantity in zip(
+            figure.subplots(rows, len(shown) // rows, squeeze=False).flat, shown, strict=True
+        ):
             legend: Any = plots.forecast(ahead.forecasts, quantity, ax=ax).get_legend()
             ax.set_xlabel(ahead.step)
             ax.set_ylabel(f"{quantity} per {ahead.step}", parse_math=False)

@@ -84,6 +84,6 @@ def _narrowed(mixed: list[Candidate], follow: Callable[[np.ndarray], Candidate])
     for state in differing[np.argsort(-np.sum(visits, axis=1)[differing])][:_MOST_NARROWED]:
         here = np.arange(policies.shape[1])[:, None] == state
         for row in np.unique(policies[:, state], axis=0):
-            found = [follow(np.where(here, row, policy)) for policy in policies]
+            found = [follow(np.where(here, row, one.policy)) for one in mixed]
             if all(np.isfinite(one.totals).all() for one in found):
                 yield found

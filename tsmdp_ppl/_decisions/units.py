@@ -58,7 +58,7 @@ def by_id(ids: pd.Index) -> np.ndarray:
 
 def _logged(layout: Layout, log: Log) -> Units:
     require_read_for(log, layout)
-    table = logged_units(log).query("state >= 0")
+    table = logged_units(log).query("state >= 0 and not absent")
     state, under_way = table["state"].to_numpy(), table["under_way"].to_numpy()
     stage = table["stage"].to_numpy() if layout.length else 0 * state
     active = ~layout.terminal[state] & (stage < (layout.length or 1))

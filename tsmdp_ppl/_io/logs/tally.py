@@ -18,6 +18,8 @@ from tsmdp_ppl._util.errors import TSMDPError
 _NO_JUMP = "If the rows are inspections, between which jumps went unseen, give snapshots=True (--snapshots)"
 _NO_END = ". If no jump ended a stay, leave its next state empty, so that its time still counts"
 
+_YEARS = 1e8  # in seconds
+
 
 def counts(reading: Reading, order: Order, steps: Steps) -> tuple[np.ndarray, Spans | None, Steps]:
     """Return J, any spans, and the steps less those that were set aside. A count of zero may be of anything."""
@@ -122,7 +124,7 @@ def units(reading: Reading, order: Order, steps: Steps) -> pd.DataFrame:
     """For each unit: its last known `state`, any `stage` and `time`, and the `obstacle` to advising it, if any.
 
     `under_way` is an action of this step that still awaits its next state, or else -1. This step reaches back for less
-    than a period from the log's last time.
+    than a period from the log's last time. A unit is `absent` if its rows stopped long before that.
     """
     layout, last, places = reading.family.layout, np.flatnonzero(~order.continued), np.arange(len(order.rows))
     state, action, next_state = steps.records[:3]
@@ -146,6 +148,7 @@ def units(reading: Reading, order: Order, steps: Steps) -> pd.DataFrame:
     obstacles = {
         "its last state is missing": latest < 0,
         "its episode has ended": ended,
+        "its rows stopped long before the log's end": (absent := _long_ago(reading, order) & ~ended),
         "its last action awaits the next state": ~arrived & (action >= 0) & bool(reading.roles("action")),
     }
     recent = np.ones(len(places), dtype=bool)
@@ -156,4 +159,18 @@ def units(reading: Reading, order: Order, steps: Steps) -> pd.DataFrame:
     return table.assign(
         obstacle=np.select([rows[last] for rows in obstacles.values()], list(obstacles), ""),
         under_way=np.where(pending, action, -1)[last],
+        absent=absent[last],
     )
+
+
+def _long_ago(reading: Reading, order: Order) -> np.ndarray:
+    """Mark the rows that are older than twice the longest interval in the log, if its times are dates.
+
+    Other times may be each unit's own age. Dates are told from lengths of time by being years after their zero.
+    """
+    clock, period = order.clock, reading.options.period
+    if not (clock and clock.second and clock.ticks.min() > _YEARS * clock.second):
+        return np.zeros(len(order.rows), dtype=bool)
+    longest = np.diff(clock.ticks)[order.continued[:-1]].max(initial=0)
+    longest = max(longest, period.ticks(clock) if period else 0)
+    return clock.ticks.max() - clock.ticks > 2.0 * (longest or np.inf)
