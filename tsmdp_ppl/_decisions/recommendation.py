@@ -95,7 +95,7 @@ def interval(draws: np.ndarray) -> np.ndarray:
 
 def interval_text(draws: np.ndarray) -> str:
     low, high = interval(draws)
-    spread = high - low if np.isfinite([low, high]).all() else 0
+    spread = high - low if np.isfinite([low, high]).all() and high - low > 1e-12 * abs(high) else 0
     return "{} (95% interval {} to {})".format(*(resolved(x, spread, 3) for x in (draws.mean(), low, high)))
 
 
