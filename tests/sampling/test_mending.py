@@ -83,7 +83,7 @@ def test_chains_that_have_not_mixed_when_the_effort_is_spent_are_refused(monkeyp
 @pytest.mark.slow
 def test_a_ridge_of_a_million_transitions_is_followed_to_its_ends():
     case = posteriors.admission(10**6)
-    ranks = posteriors.fitted_ranks(case, chains=4, draws=500).ravel()
+    ranks = posteriors.fitted_ranks(case, chains=4, draws=2000).ravel()
     for share in (0.025, 0.5, 0.975):
         assert_chain_mean(ranks < share, share)
 
