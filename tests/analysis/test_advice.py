@@ -113,8 +113,8 @@ def test_the_fleet_costs_what_a_simulation_of_the_priced_ranking_does(known, job
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sites", [[0, 1, 2], [2, 2, 2]], ids=str)
-def test_three_machines_and_one_job_cost_little_more_than_their_exact_optimum(known, sites):
+@pytest.mark.parametrize("sites", [[0, 1, 2], [2, 2, 2], [0, 1, 2, 2]], ids=str)
+def test_a_few_machines_and_one_job_cost_little_more_than_their_exact_optimum(known, sites):
     best, ours = crews.small_fleet(
         sites, 1, lambda at: indices(known.advise(at, limits={"jobs": 1}, explore=False))
     )
