@@ -77,7 +77,7 @@ def test_a_pages_commands_run_and_warn_only_of_the_unguarded_queue(path, tmp_pat
     for command in commands(path):
         expected = r"tsmdp: warning: .* the run stalled.*\n" if "--epochs return" in command else ""
         if " advise " in command and "--out" not in command:
-            expected = r"(?s)Log of .*Advised 1 of 1 units\n"
+            expected = r"(?s)Log of .*Advised 1 of 1 units\nExploratory, .*: none\n"
         assert re.fullmatch(expected, run(["sh", "-c", command], tmp_path)), command
 
 
