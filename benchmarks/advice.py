@@ -59,13 +59,13 @@ def mean_text(costs: np.ndarray) -> str:
 
 
 def costs() -> None:
-    known = tp.fit(crews.known(FLEET), np.zeros(FLEET.next_states.shape, dtype=int))
+    known = forecasts.prior(crews.known(FLEET))
     fleets, grade = np.tile(crews.NEW, (RUNS, 1)), np.arange(15) % 5
+    job, gain = crews.priced_ranking(0.0)
     for jobs in (3, 4, 6):
         least, price = crews.bound(crews.NEW, jobs)
         ours = known.forecast(start=crews.NEW, limits={"jobs": jobs}, steps=WEEKS, draws=RUNS, by_state=False)
-        free = crews.priced_ranking(0.0)
-        rankings = {"priced": crews.priced_ranking(price), "worst first": (free[0], grade * (free[1] > 0))}
+        rankings = {"priced": crews.priced_ranking(price), "worst first": (job, grade * (gain > 0))}
         others = {
             name: mean_text(
                 crews.weeks(crews.serving(*own, jobs), fleets, WEEKS, np.random.default_rng(0))[0]

@@ -11,6 +11,11 @@ START = np.arange(30) % 15
 QUANTITIES = ["cost", "jobs", "downtime", "failures"]
 
 
+def prior(family):
+    counts = family.counts([], [], [])
+    return tp.fit(family, counts, times=0.0 * counts[..., 0] if "continuous time" in str(family) else None)
+
+
 def on_a_grid(fleet):
     return fleet.on_grid(usual=[-1.5], spread=[0.8], log_odds=np.linspace(-3, 0, 5), mend=[0.3, 0.6, 0.9])
 

@@ -12,16 +12,13 @@ import numpyro.distributions as dist
 import oracles
 import pandas as pd
 import pytest
+from forecasts import prior
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from statistics_checks import assert_mean
 
 import tsmdp_ppl as tp
 from tsmdp_ppl._decisions.allocation import allocate, least_use, ranking
-
-
-def prior(family):
-    return tp.fit(family, np.zeros(family.next_states.shape, dtype=int))
 
 
 def indices(advice):

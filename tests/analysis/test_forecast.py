@@ -9,16 +9,12 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from forecasts import prior
 from scipy import stats
 from statistics_checks import assert_mean, assert_uniform
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models, plots
-
-
-def prior(family):
-    counts = np.zeros(family.next_states.shape, dtype=int)
-    return tp.fit(family, counts, times=0.0 * counts[..., 0] if "continuous time" in str(family) else None)
 
 
 def assert_same_law(ours, theirs):

@@ -19,7 +19,7 @@ from tsmdp_ppl._results.tables import write_csv
 from tsmdp_ppl._util.checks import whole_number
 from tsmdp_ppl._util.errors import TSMDPError
 from tsmdp_ppl._util.files import as_path, replacing
-from tsmdp_ppl._util.text import variable_names
+from tsmdp_ppl._util.text import first_few, variable_names
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -77,7 +77,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def _listed(ids: pd.Index) -> str:
-    return (", ".join(ids[:20]) or "the one unit") + ", ..." * (len(ids) > 20) if len(ids) else "none"
+    return (first_few(ids, 20) or "the one unit") if len(ids) else "none"
 
 
 def _check_out(out: Path, log: Path) -> None:

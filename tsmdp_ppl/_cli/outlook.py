@@ -22,6 +22,7 @@ from tsmdp_ppl._jax.precision import float64
 from tsmdp_ppl._planning.evaluation import weighted
 from tsmdp_ppl._planning.solve import policy_frame
 from tsmdp_ppl._util.errors import TSMDPError
+from tsmdp_ppl._util.text import first_few
 
 DRAWS = 2000
 _MOST_JUMPS = 1e8  # so that a forecast which nobody asked for takes no more than a few seconds
@@ -124,7 +125,7 @@ class Outlook:
             if PRACTICE in paid:
                 found.append(f"That of the practice has {self._work(PRACTICE)}.")
         if self.absent:
-            ids = ", ".join(self.absent[:10]) + ", ..." * (len(self.absent) > 10)
+            ids = first_few(self.absent, 10)
             found.append(
                 f"This leaves out {len(self.absent):,} whose rows stopped long before the log's end ({ids})."
             )

@@ -71,8 +71,8 @@ def allocate(ranked: Ranking, counts: np.ndarray, room: np.ndarray) -> np.ndarra
     kinds, sources, targets = ranked.kind[present], ranked.source[present], ranked.target[present]
     extras = ranked.use[kinds, targets] - ranked.use[kinds, sources]
     smallest = np.minimum.accumulate(extras[::-1])[::-1]  # among each job and all later ones
-    for kind, source, target, extra, least in zip(kinds, sources, targets, extras, smallest, strict=True):
-        if (least * (1 - _ROUNDING) > room.max(axis=0).clip(0)).any():
+    for kind, source, target, extra, needed in zip(kinds, sources, targets, extras, smallest, strict=True):
+        if (needed * (1 - _ROUNDING) > room.max(axis=0).clip(0)).any():
             break
         fitting = np.floor((room[:, extra > 0] / extra[extra > 0]).min(axis=1) + _ROUNDING)
         moved = np.clip(fitting, 0, taken[:, kind, source]).astype(int)

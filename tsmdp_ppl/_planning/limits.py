@@ -67,11 +67,12 @@ class Pricing:
 
     def best(self) -> Mixture:
         """Return the best mixture within the limits, or raise an error that says what could be reached."""
-        if self.excess(self.candidates[0].totals).max() <= ROUNDING:
+        free = self.candidates[0].totals
+        if (excess := self.excess(free)).max() <= ROUNDING:
             return Mixture(np.ones(1), np.zeros(len(self.bounds)))
-        everything, free = np.ones(len(self.bounds), dtype=bool), self.candidates[0].totals
+        everything = np.ones(len(self.bounds), dtype=bool)
         # A moderate price comes first. A policy that ignores the reward leads to huge ones, which are slow to plan for.
-        self._added(np.append(1.0, -abs(free[0]) / self.scales * (self.excess(free) > 0)))
+        self._added(np.append(1.0, -abs(free[0]) / self.scales * (excess > 0)))
         if self._nearest(everything) > ROUNDING:
             raise self._out_of_reach()
         prices = self._optimise(np.eye(1 + len(self.bounds))[0], everything)

@@ -17,6 +17,7 @@ from tsmdp_ppl._planning.dead_ends import misfit
 from tsmdp_ppl._run.environment import aligned_probs
 from tsmdp_ppl._run.scenario import Scenario
 from tsmdp_ppl._util.errors import TSMDPError
+from tsmdp_ppl._util.text import first_few
 
 _STALLED = (
     "the run stalled: one epoch took over a quarter of the horizon without returning to the start state, and its "
@@ -56,5 +57,4 @@ def concerns(learner: Learner, outcomes: list[Outcome], horizon: int) -> Iterato
     """Yield a warning if an epoch under the paper's rule did not end."""
     stalled = [one.seed for one in outcomes if one.numbers["longest_epoch"] >= max(200, horizon / 4)]
     if stalled and isinstance(rule_of(learner), Return):
-        listed = ", ".join(map(str, stalled[:8])) + ", ..." * (len(stalled) > 8)
-        yield f"in {len(stalled)} of {len(outcomes)} seeds ({listed}), {_STALLED}"
+        yield f"in {len(stalled)} of {len(outcomes)} seeds ({first_few(stalled, 8)}), {_STALLED}"

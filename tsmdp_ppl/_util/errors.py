@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+from tsmdp_ppl._util.text import first_few
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -92,5 +94,4 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> TSMDPError:
     }
     closest = sorted(other for other in likeness if likeness[other] == max(likeness.values()))
     hint = f"did you mean {' or '.join(map(repr, closest))}? " if closest else ""
-    listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
-    return TSMDPError(f"unknown {kind} {name!r}; {hint}known: {listed or 'none'}")
+    return TSMDPError(f"unknown {kind} {name!r}; {hint}known: {first_few(names, 12) or 'none'}")

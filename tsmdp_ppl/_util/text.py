@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _NEGATIVE_NUMBER = re.compile(r"-([1-9][0-9]{0,14}|(0|[1-9][0-9]*)\.[0-9]+)")
@@ -18,6 +18,11 @@ def resolved(value: float, spread: float, digits: int = 4) -> str:
 def in_column(value: float, decimals: int) -> str:
     """With a fixed number of decimals, unless they would hide a small number."""
     return f"{value:.3g}" if 0 < abs(value) < 10 ** (1 - decimals) else f"{value:,.{decimals}f}"
+
+
+def first_few(items: Sequence[object], most: int) -> str:
+    """Return at most so many of the items with commas between them, and dots if there are more."""
+    return ", ".join(map(str, items[:most])) + ", ..." * (len(items) > most)
 
 
 def escaped(text: str) -> str:
