@@ -22,6 +22,7 @@ def queue(
 
     A waiting customer is served with probability `service[action]`, which earns `revenue`. Then one arrives
     with probability theta. Each step costs `cost[action]`, and `holding` for each customer.
+    The reward that is paid is the mean of all that, given the state and the action.
     """
     if not (isinstance(capacity, int | np.integer) and 1 <= capacity <= 10**7):
         raise tp.TSMDPError(f"capacity must be a whole number from 1 to 10,000,000, not {capacity!r}")

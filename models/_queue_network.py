@@ -20,7 +20,7 @@ def queue_network(
     lengths as `numpy.ravel_multi_index` does. At most one thing happens in a step. A customer joins queue i with
     probability arrival[i] x exp(-balking x length[i] / capacity) / (2 x queues), and is lost if it is full.
     The chosen queue, if not empty, loses one with probability service[i] / 2, which earns `revenue`. Each
-    waiting customer costs `holding`.
+    waiting customer costs `holding`. The reward that is paid is the mean of all that, given the state and the action.
     """
     queues = np.size(service)
     if not (
