@@ -191,3 +191,16 @@ def coins(size, centred, J=None):
 def coin_learner(kind):
     size, centred = {"centred": (3, True), "many": (66, False)}[kind]
     return tp.TSMDP(tp.ParametricMDP(functools.partial(coins, size, centred), name=kind))
+
+
+@dataclasses.dataclass(frozen=True)
+class KeepsItsPlan(tp.Learner):
+    """A user's learner with a whole plan in its state."""
+
+    def start(self):
+        return tp.Sampler(self.mdp).start(), self.mdp.plan({"demand": 1.0})
+
+    def begin_epoch(self, state, history, key):
+        sampler, values = tp.Sampler(self.mdp).draw(state[0], history, key)
+        plan = self.mdp.plan(values, guess=state[1].policy)
+        return (sampler, plan), plan

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tsmdp_ppl._layout.alignment import require_site_order
 from tsmdp_ppl._layout.criteria import Criterion
 from tsmdp_ppl._layout.indices import FIRST
 from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.family import Family, make_family
 from tsmdp_ppl._model.mdp import MDP, HasLayout
 from tsmdp_ppl._model.tally import tally
-from tsmdp_ppl._planning.at_values import plan_at
+from tsmdp_ppl._planning.at_values import ModelTables, evaluation_at, plan_at, tables_at
+from tsmdp_ppl._planning.evaluation import Evaluation
 from tsmdp_ppl._planning.graph import Plan
 from tsmdp_ppl._util.errors import TSMDPError
 
@@ -87,6 +87,11 @@ class ParametricMDP(HasLayout):
         return self._family.measures
 
     @property
+    def reward_law(self) -> str | None:
+        """It is `"bernoulli"` or `"normal"` if the model learns from observed rewards, and otherwise None."""
+        return self._family.program.reward_law
+
+    @property
     def is_finite(self) -> bool:
         """Whether Theta is a finite set, so that the posterior can be enumerated."""
         return self._family.is_finite
@@ -116,16 +121,29 @@ class ParametricMDP(HasLayout):
         return other
 
     def plan(self, values: Mapping[str, Any], *, guess: ArrayLike | None = None) -> Plan:
-        """The optimal policy at these values of the latent sites, and its gain or value. It can be traced under `jit`.
+        """Return the optimal `policy` at these values of the latent sites, its `gain` or `value`, and its `gaps`.
+
+        It can be traced under `jit`, where a plan that would have been an error is not `verified`.
 
         Args:
             values: by site, as `Sampler.draw` gives them.
             guess: a policy, such as that for the last draw. It saves time, and does not change the gain.
         """
-        # Beside a traced value, a labelled one goes straight to JAX, which reads it by position.
-        for site in self._family.program.sites if isinstance(values, Mapping) else ():
-            require_site_order(site.name, values.get(site.name), len(site.shape), self._layout.axes)
         return plan_at(self._family, values, guess)
+
+    def tables(self, values: Mapping[str, Any]) -> ModelTables:
+        """Return the `probs`, `rewards`, `rates`, `reward_sd` and `measures` at these values of the latent sites.
+
+        It can be traced under `jit`, where they are NaN if the model is not valid at these values.
+        """
+        return tables_at(self._family, values)
+
+    def evaluate(self, values: Mapping[str, Any], policy: Any) -> Evaluation:
+        """Return what `tp.evaluate` does for the MDP at these values of the latent sites.
+
+        It can be traced under `jit`, where a result that would have been an error is NaN.
+        """
+        return evaluation_at(self._family, values, policy)
 
     def counts(
         self, states: ArrayLike, actions: ArrayLike, next_states: ArrayLike, *, observed: Any = None

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tsmdp_ppl._figures.policy_plot import name_axis, variables_of
-from tsmdp_ppl._learners.policies import is_stochastic
+from tsmdp_ppl._layout.policy_forms import is_stochastic
 from tsmdp_ppl._model.mdp import layout_of
 from tsmdp_ppl._planning.solve import solve_quietly
 from tsmdp_ppl._run.replay import Replay, draws_of

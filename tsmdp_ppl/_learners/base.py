@@ -80,6 +80,10 @@ class Learner(abc.ABC):
         """Return the state after a batch of outside observations. A learner that defines `observe` needs this too."""
         return state
 
+    def played_draw(self, state: Any) -> dict[str, Any]:
+        """Return the values by site that this epoch's policy is for, if there are any. Replays and agents show them."""
+        return {}
+
     @memoized
     def _parts(self) -> Strategy:
         methods = (getattr(type(self), name) for name in ("start", "begin_epoch", "observe"))
@@ -88,7 +92,7 @@ class Learner(abc.ABC):
             if all(is_library(method.__module__) for method in methods)
             else self._as_written()
         )
-        return found._replace(told=self._told, samplers=self._samplers, values=Compiled(self._values))
+        return found._replace(told=self._told, samplers=self._samplers, values=Compiled(self.played_draw))
 
     def _strategy(self) -> Strategy:
         """A built-in learner may split `begin_epoch` into a draw and a plan, to share the planner's program."""
@@ -119,15 +123,11 @@ class Learner(abc.ABC):
         infos = [sampler.info for sampler in self._samplers(state)]
         fault = jnp.stack([jnp.array(0), *(jnp.max(info.fault) for info in infos)]).max()
         info = infos[0] if len(infos) == 1 and not jnp.ndim(infos[0].fault) else Info(fault)
-        return state, plan, Draw(self._values(state), info)
+        return state, plan, Draw(self.played_draw(state), info)
 
     def _samplers(self, state: Any) -> list[SamplerState]:
         """A user's learner keeps them wherever it likes, so they are found by their type."""
         return nodes(state, SamplerState)
-
-    def _values(self, state: Any) -> dict[str, Any]:
-        """Return the parameters that this epoch's policy is for. A user's last draw need not be the one it plays."""
-        return {}
 
     def _told(self, state: Any, rewards: np.ndarray) -> Any:
         """Return the state once a truth with these rewards holds. Only the rivals listen."""

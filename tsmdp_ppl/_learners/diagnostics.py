@@ -7,9 +7,9 @@ import numpy as np
 
 from tsmdp_ppl._jax.trees import is_traced
 from tsmdp_ppl._layout.layout import Layout
+from tsmdp_ppl._layout.policy_forms import is_playable
 from tsmdp_ppl._learners.base import Learner, current_draw, strategy_of
 from tsmdp_ppl._learners.optimism import Optimist
-from tsmdp_ppl._learners.policies import is_playable
 from tsmdp_ppl._model.mdp import describe
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._planning.graph import Plan

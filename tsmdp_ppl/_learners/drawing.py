@@ -99,5 +99,5 @@ class DrawingLearner(Learner):
     def _samplers(self, state: Any) -> list[SamplerState]:
         return [state.sampler] if isinstance(state, Drawn) else super()._samplers(state)
 
-    def _values(self, state: Any) -> dict[str, Any]:
+    def played_draw(self, state: Any) -> dict[str, Any]:
         return self._drawer.sampler.values(state.sampler.last) if isinstance(state, Drawn) else {}

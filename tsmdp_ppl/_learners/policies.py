@@ -1,19 +1,15 @@
-"""The two forms of a policy: an action for each state, as integers, or the chance of each action, as floats."""
+"""A learner's policy, as a run takes it up and acts on it."""
 
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from tsmdp_ppl._jax.keys import numbered_key, uniform
 from tsmdp_ppl._layout.layout import Layout
+from tsmdp_ppl._layout.policy_forms import is_stochastic
 from tsmdp_ppl._sampling.variates import locate
 from tsmdp_ppl._util.errors import TSMDPError
-
-
-def is_stochastic(policy: Any) -> bool:
-    return policy.dtype.kind == "f"
 
 
 def conformed(layout: Layout, policy: Any) -> Array:
@@ -31,18 +27,6 @@ def conformed(layout: Layout, policy: Any) -> Array:
         f"begin_epoch must return a policy of {states} integers, or of probabilities with shape "
         f"{(states, actions)}, not {policy!r:.60}"
     )
-
-
-def chances_of(policy: Any, actions: int) -> Any:
-    """Return `[..., S, A]`: the chance of each action, under a policy of either form."""
-    return policy if is_stochastic(policy) else policy[..., None] == np.arange(actions)
-
-
-def is_playable(policy: Array, allowed: np.ndarray) -> Array:
-    chances = chances_of(policy, allowed.shape[1])
-    if not is_stochastic(policy):
-        return (chances & allowed).any(axis=-1).all()
-    return ((chances == 0) | (allowed & (chances > 0))).all() & (abs(chances.sum(axis=-1) - 1) < 1e-6).all()
 
 
 def drawn_action(chances: Array, words: Array, time: Array) -> Array:

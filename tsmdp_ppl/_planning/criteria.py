@@ -62,24 +62,28 @@ class Planner(abc.ABC):
         return chain._follow(mixed, jnp.zeros(len(policy), dtype=int))
 
     def occupancy(self, tables: Tables, policy: Array, start: Array) -> Occupancy:
-        """Return where the chances `policy[S, A]` lead from the chances `start[S]`."""
+        """Return where a policy, or the chances `policy[S, A]`, lead from the chances `start[S]`."""
         chain, mixed, shares = self._chain(tables, policy)
         *by_state, unverified = chain._visits(mixed, start)
         time, passing = (jnp.where(shares > 0, shares * own[:, None], 0.0) for own in by_state)
         return Occupancy(time, time, passing, unverified)
 
     def _chain(self, tables: Tables, policy: Array) -> tuple["Planner", Tables, Array]:
-        """Return the planner and the tables of a stochastic policy's chain, and each action's share of the steps."""
-        (probs, rewards), graph = tables, self.graph
-        if graph.timed:
+        """Return the planner and the tables of a policy's chain, and each action's share of the steps."""
+        (probs, rewards), graph, taken = tables, self.graph, None
+        if policy.dtype.kind != "f":
+            taken, policy = policy, 1.0 * (policy[:, None] == jnp.arange(rewards.shape[1]))
+        elif graph.timed:
             # An action is chosen at each jump, so its share of the time grows with the wait that it brings.
             policy = jnp.where(policy > 0, policy / probs[..., :-1].sum(axis=-1), 0.0)
             policy /= policy.sum(axis=1, keepdims=True)
 
         def joined(table: Any) -> Any:
-            return table.reshape(len(table), 1, -1)
+            return (table if taken is None else table[jnp.arange(len(table)), taken]).reshape(
+                len(table), 1, -1
+            )
 
-        # The policy's chain has one action, with the slots of all.
+        # The policy's chain has one action. If that is left to chance, it has the slots of all.
         ordering = graph.ordering and graph.ordering._replace(cell=joined(graph.ordering.cell))
         allowed = jnp.ones((len(probs), 1), dtype=bool)
         chain = dataclasses.replace(

@@ -1,12 +1,13 @@
 """`evaluate`: what a given policy earns and uses in one known MDP."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._jax.trees import is_traced, pytree
 from tsmdp_ppl._layout.criteria import measure
 from tsmdp_ppl._layout.layout import Layout, row_fault
 from tsmdp_ppl._layout.policy_tables import action_chances
@@ -17,7 +18,7 @@ from tsmdp_ppl._util.checks import first
 from tsmdp_ppl._util.errors import TSMDPError
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class Evaluation:
     """What a policy does under an MDP's criterion.
 
@@ -36,6 +37,8 @@ class Evaluation:
     _layout: Layout
 
     def __repr__(self) -> str:
+        if is_traced(self) or np.ndim(self.value):
+            return f"Evaluation(value={self.value!r})"
         lines = [f"{measure(self._layout.criterion)} {self.value:.10g}"]
         return "\n".join(lines + measure_lines(self._layout, self.measures))
 
@@ -71,8 +74,9 @@ def weighted(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def total(occupancy: np.ndarray, table: np.ndarray) -> np.ndarray:
     """Return the sum of their products over the last two axes, in which a zero outweighs whatever is not finite."""
+    xp: Any = jnp if is_traced((occupancy, table)) else np
     both = (occupancy > 0) & (table != 0)
-    return (np.where(both, occupancy, 0.0) * np.where(both, table, 0.0)).sum(axis=(-2, -1))
+    return (xp.where(both, occupancy, 0.0) * xp.where(both, table, 0.0)).sum(axis=(-2, -1))
 
 
 def unit_of(layout: Layout) -> str:

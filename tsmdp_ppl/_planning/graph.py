@@ -45,6 +45,7 @@ class Plan(NamedTuple):
     policy: Array  # [S], or [length, S] where episodes have one
     gain: Array  # [] from the start: the gain, or the value under another criterion
     verified: Array  # [] false if the policy could not be shown to be optimal
+    gaps: Any = None  # the policy's shape and [A], as in a `Solution`. Only `mdp.plan` gives them
 
     @property
     def value(self) -> Array:
@@ -54,7 +55,7 @@ class Plan(NamedTuple):
 def no_plan(layout: Layout) -> Plan:
     """Return what stands in for a plan before the first one: the first allowed action in every state."""
     policy = np.broadcast_to(layout.allowed.argmax(axis=1), layout.policy_shape)
-    return Plan._make([np.array(policy), np.array(np.nan), np.array(True)])
+    return Plan._make([np.array(policy), np.array(np.nan), np.array(True), None])
 
 
 class Optimum(NamedTuple):

@@ -44,6 +44,7 @@ class Plans(NamedTuple):
     verified: Any  # [N]
     optimal: Any  # [N, S, A]
     values: Any  # [N, S], as in an `Optimum`
+    gaps: Any  # [N, S, A], if they were asked for
     advantages: Any  # [N, S, A] what each action gains on the best, if that was asked for
 
 
@@ -73,10 +74,10 @@ class Members:
         self._together = Static(bool(self._lanes) or not self._planner.graph.wide)
         self._kept: dict[int, Tables] = {}
 
-    def plans(self, *, advantages: bool = False) -> Plans:
+    def plans(self, *, gaps: bool = False, advantages: bool = False) -> Plans:
         """Plan each member. A draw starts from an earlier draw's policy, and a finite family's member afresh."""
         layout, found = self._family.layout, []
-        numbers = (1 + advantages) * (layout.length or 1) * layout.allowed.size + layout.shape[0]
+        numbers = (1 + gaps + advantages) * (layout.length or 1) * layout.allowed.size + layout.shape[0]
         require_memory(self._size * numbers, f"planning for {self._size:,} parameter values", "use fewer")
         lanes, afresh = self._lanes or usual_lanes(layout), starting_afresh(self._planner)
         last, planner, program = block_of([no_plan(layout)], lanes.width), afresh, None
@@ -89,7 +90,8 @@ class Members:
                 last, optima = program(planner, lanes, due, block, last)
                 optima = unpack(optima)
                 gained = self._advantages(own, optima) if advantages else None
-                found.append(picked(Plans._make([*unpack(last), optima.optimal, optima.values, gained]), due))
+                parts = optima.optimal, optima.values, optima.gaps if gaps else None, gained
+                found.append(picked(Plans._make([*unpack(last)[:3], *parts]), due))
                 planner = afresh if self._family.is_finite else self._planner
         return jax.tree.map(lambda *parts: np.concatenate(parts), *found)
 

@@ -16,8 +16,8 @@ from tsmdp_ppl._jax.trees import picked
 from tsmdp_ppl._layout.criteria import measure
 from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._layout.outcomes import values_of
+from tsmdp_ppl._layout.policy_forms import is_stochastic
 from tsmdp_ppl._learners.base import Learner, require_learner
-from tsmdp_ppl._learners.policies import is_stochastic
 from tsmdp_ppl._model.data import empty_history
 from tsmdp_ppl._model.mdp import MDP
 from tsmdp_ppl._parametric import family_of

@@ -25,9 +25,10 @@ from tsmdp_ppl._jax.keys import (
 )
 from tsmdp_ppl._jax.trees import Static
 from tsmdp_ppl._layout.layout import Layout
+from tsmdp_ppl._layout.policy_forms import chances_of, is_stochastic
 from tsmdp_ppl._learners.clock import begun, episode_goes_on, tick
 from tsmdp_ppl._learners.diagnostics import fault_code
-from tsmdp_ppl._learners.policies import chances_of, drawn_action, is_stochastic
+from tsmdp_ppl._learners.policies import drawn_action
 from tsmdp_ppl._learners.strategy import Drawer
 from tsmdp_ppl._run.environment import Environment
 

@@ -89,3 +89,12 @@ class BaseSampler(abc.ABC):
         """Draw, and add the draw's diagnostics to the earlier ones."""
         kept, drawn, info = self.draw(state.kept, evidence, key)
         return SamplerState(kept, drawn, state.info.then(info))
+
+    def advance_by(self, state: SamplerState, evidence: History, keys: Array) -> tuple[SamplerState, Any]:
+        """Draw once for each key. Return the last state, and the stack of the draws."""
+
+        def one(state: SamplerState, key: Array) -> tuple[SamplerState, Any]:
+            state = self.advance(state, evidence, key)
+            return state, state.last
+
+        return jax.lax.scan(one, state, keys)

@@ -77,6 +77,16 @@ class Enumeration(BaseSampler):
         return SamplerState(self.weights.start(), np.array(0), Info(np.array(0)))
 
     def draw(self, kept: Array, evidence: History, key: Array) -> tuple[Array, Array, Info]:
+        kept, log_weights, info = self._weighed(kept, evidence)
+        return kept, draw_index(key, log_weights), info
+
+    def advance_by(self, state: SamplerState, evidence: History, keys: Array) -> tuple[SamplerState, Array]:
+        """The draws share one reading of the evidence."""
+        kept, log_weights, info = self._weighed(state.kept, evidence)
+        drawn = jax.vmap(draw_index, (0, None))(keys, log_weights)
+        return SamplerState(kept, drawn[-1], state.info.then(info)), drawn
+
+    def _weighed(self, kept: Array, evidence: History) -> tuple[Array, Array, Info]:
         kept, log_weights = self.weights.current(kept, evidence)
         top = log_weights.max()
         fault = ~jnp.isfinite(top) * Fault.NO_POSTERIOR.value
@@ -84,7 +94,7 @@ class Enumeration(BaseSampler):
             fault = jnp.where(jnp.isnan(top), Fault.TOO_MANY_JUMPS.value, fault)
         if self.likeliest:
             log_weights = jnp.where(log_weights >= top - 1e-9, top, -jnp.inf)
-        return kept, draw_index(key, log_weights), Info(fault)
+        return kept, log_weights, Info(fault)
 
     def values(self, drawn: Any) -> dict[str, Array]:
         return {site: column[drawn] for site, column in self.members.items()}

@@ -11,7 +11,7 @@ from tsmdp_ppl._evidence.history import History, Step
 from tsmdp_ppl._jax.compiler import Compiled
 from tsmdp_ppl._jax.keys import hashed
 from tsmdp_ppl._jax.precision import float64, require_float64
-from tsmdp_ppl._jax.trees import is_traced, to_numpy
+from tsmdp_ppl._jax.trees import Static, is_traced, to_numpy
 from tsmdp_ppl._model.data import checked_history, empty_history
 from tsmdp_ppl._model.family import Family
 from tsmdp_ppl._model.visibility import require_learnable
@@ -19,7 +19,7 @@ from tsmdp_ppl._parametric import ParametricMDP, family_of
 from tsmdp_ppl._sampling.base import BaseSampler, SamplerState
 from tsmdp_ppl._sampling.enumeration import enumeration
 from tsmdp_ppl._sampling.nuts import ACCEPTANCE, Nuts
-from tsmdp_ppl._util.checks import chance, whole_number
+from tsmdp_ppl._util.checks import chance, require_memory, whole_number
 from tsmdp_ppl._util.errors import Fault, TSMDPError, unknown
 
 SAMPLERS = ("auto", "exact", "nuts")
@@ -47,9 +47,12 @@ class Sampler:
         return self._sampler.start()
 
     def draw(
-        self, state: SamplerState, history: History, key: Array
+        self, state: SamplerState, history: History, key: Array, *, draws: int | None = None
     ) -> tuple[SamplerState, dict[str, Array]]:
         """Return the next state, and values by site from the posterior given `history`, which holds all the data.
+
+        With `draws`, each site has a first axis for that many draws. Enumeration's are independent, and a chain's
+        are `sweeps` sweeps apart.
 
         If no value explains the data, or the draws cannot be made right, that is an error.
         Under `jit` the values are NaN or -1 instead, and `simulate` and `Agent` raise the error when they find this
@@ -61,10 +64,14 @@ class Sampler:
             isinstance(key, Array) and (key.shape == (2,) or jnp.issubdtype(key.dtype, jax.dtypes.prng_key))
         ):
             raise TSMDPError(f"draw needs a key such as jax.random.key(0), not {key!r:.60}")
+        if draws is not None:
+            draws = whole_number("draws", draws, low=1)
+            size = 4 * (1 + self._family.program.free_size + self._family.program.discrete_size)
+            require_memory(draws * size, f"a stack of {draws:,} draws", "take fewer at a time")
         if not is_traced((state, history, key)):
             require_learnable(self._family)
             checked = checked_history(self._family, history.counts, *history[2:])
-            return self._draw_now(state, checked, key)
+            return self._draw_now(state, checked, key, Static(draws))
         given, wanted = (
             jax.tree.map(np.shape, one._asdict())
             for one in (history.without_spans(), empty_history(self._family))
@@ -72,7 +79,7 @@ class Sampler:
         if given != wanted:
             raise TSMDPError(f"the history must have the model's shapes: {wanted}")
         require_float64("draw")
-        return _draw(self._sampler, state, history, key)
+        return _draw(self._sampler, state, history, key, Static(draws))
 
     def observe(self, state: SamplerState, step: Step) -> SamplerState:
         """Return the state after a step. It is optional, and saves a large enumeration from reading all the counts."""
@@ -82,9 +89,9 @@ class Sampler:
         return state._replace(kept=self._sampler.observe(state.kept, step))
 
     @float64
-    def _draw_now(self, before: SamplerState, history: History, key: Array) -> Any:
+    def _draw_now(self, before: SamplerState, history: History, key: Array, draws: Static) -> Any:
         before = jax.tree.map(lambda leaf, like: np.asarray(leaf, like.dtype), before, self.start())
-        state, values = to_numpy(_compiled_draw(self._sampler, before, history, key))
+        state, values = to_numpy(_compiled_draw(self._sampler, before, history, key, draws))
         if state.info.fault:
             raise TSMDPError(Fault(state.info.fault).message)
         return state, values
@@ -113,13 +120,18 @@ def resolve_sampler(family: Family, sampler: str) -> str:
     return "exact" if family.is_finite and sampler != "nuts" else "nuts"
 
 
-def _draw(sampler: BaseSampler, state: SamplerState, history: History, key: Array) -> Any:
+def _draw(sampler: BaseSampler, state: SamplerState, history: History, key: Array, draws: Static) -> Any:
     state, history = jax.tree.map(jnp.asarray, (state, history))
-    state = sampler.advance(state, history, hashed(key))
+    if draws.value is None:
+        state = sampler.advance(state, history, hashed(key))
+        values = sampler.values(state.last)
+    else:
+        state, drawn = sampler.advance_by(state, history, jax.random.split(hashed(key), draws.value))
+        values = jax.lax.map(sampler.values, drawn)
     # So that a failed draw cannot pass for one. A discrete site has no NaN.
     return state, {
         site: jnp.where(state.info.fault > 0, jnp.nan if value.dtype.kind == "f" else -1, value)
-        for site, value in sampler.values(state.last).items()
+        for site, value in values.items()
     }
 
 
