@@ -14,6 +14,7 @@ from tsmdp_ppl._jax.compile_cache import use_cache
 from tsmdp_ppl._layout.criteria import Discounted, Episodes
 from tsmdp_ppl._learners.base import Learner
 from tsmdp_ppl._learners.certainty import CertaintyEquivalence
+from tsmdp_ppl._learners.directed import InformationDirected
 from tsmdp_ppl._learners.epochs import Epoch, EpochRule
 from tsmdp_ppl._learners.imed import IMEDRL
 from tsmdp_ppl._learners.klucrl import KLUCRL
@@ -57,6 +58,7 @@ __all__ = [
     "EpochRule",
     "Evaluation",
     "History",
+    "InformationDirected",
     "Learner",
     "Log",
     "Loo",

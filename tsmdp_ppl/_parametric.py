@@ -14,9 +14,10 @@ from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.family import Family, make_family
 from tsmdp_ppl._model.mdp import MDP, HasLayout
 from tsmdp_ppl._model.tally import tally
-from tsmdp_ppl._planning.at_values import ModelTables, evaluation_at, plan_at, tables_at
+from tsmdp_ppl._planning.at_values import evaluation_at, plan_at, tables_at
 from tsmdp_ppl._planning.evaluation import Evaluation
 from tsmdp_ppl._planning.graph import Plan
+from tsmdp_ppl._planning.traced import ModelTables
 from tsmdp_ppl._util.errors import TSMDPError
 
 
@@ -138,12 +139,13 @@ class ParametricMDP(HasLayout):
         """
         return tables_at(self._family, values)
 
-    def evaluate(self, values: Mapping[str, Any], policy: Any) -> Evaluation:
+    def evaluate(self, values: Mapping[str, Any], policy: Any, *, long_run: bool = False) -> Evaluation:
         """Return what `tp.evaluate` does for the MDP at these values of the latent sites.
 
-        It can be traced under `jit`, where a result that would have been an error is NaN.
+        It can be traced under `jit`, where a result that would have been an error is NaN. With `long_run`, a
+        discount is left out, so that the occupancy is the share of the time in the long run.
         """
-        return evaluation_at(self._family, values, policy)
+        return evaluation_at(self._family, values, policy, long_run)
 
     def counts(
         self, states: ArrayLike, actions: ArrayLike, next_states: ArrayLike, *, observed: Any = None

@@ -7,14 +7,21 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from tsmdp_ppl._decisions.recommendation import Recommendation, certainty
-from tsmdp_ppl._figures import forecast_plot, policy_plot, replay_plot
+from tsmdp_ppl._figures import curve_plot, forecast_plot, policy_plot, replay_plot, styles
 from tsmdp_ppl._inference.fit import Posterior
 from tsmdp_ppl._layout.criteria import measure
 from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.mdp import layout_of
 from tsmdp_ppl._planning.solve import Solution, mdp_of
 from tsmdp_ppl._results.summary import mean_interval
-from tsmdp_ppl._results.tables import CURVE_LABELS, Results, as_table, at_horizon, varied_options
+from tsmdp_ppl._results.tables import (
+    CURVE_LABELS,
+    Results,
+    as_table,
+    at_horizon,
+    short_titles,
+    varied_options,
+)
 from tsmdp_ppl._run.replay import Replay
 from tsmdp_ppl._theory.analysis import Analysis
 from tsmdp_ppl._util.checks import whole_number
@@ -40,8 +47,7 @@ __all__ = [
     "return_times",
 ]
 
-# For the legend of a plot that leaves no corner free.
-_ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 4, "frameon": False}
+_MOST_KEYED = 10  # policies that each get a colour and a marker
 
 
 def curves(
@@ -55,41 +61,17 @@ def curves(
     """The mean over seeds against time, for each learner.
 
     The dark band is the mean's 95% confidence interval. The light band holds the middle 80% of the seeds.
+    On a log scale only the dark band is drawn, and it is the interval of the mean's logarithm.
 
     Args:
         runs: from `simulate` (one, a list of them, or a dict of them by name), or a sweep's table or some of its rows.
         variable: one of its curves.
         log_time: use a logarithmic time axis, on which logarithmic growth is a straight line.
         log_scale: use a logarithmic axis for the variable, for learners that are orders of magnitude apart. It is
-            linear around zero if some mean ends at zero or below.
+            linear around zero if a curve is ever negative, or a mean ends at zero.
     """
-    table, ax = as_table(runs, variable), _axes(ax)
-    lines, labels = [], []
-    several = table["task"].nunique() > 1
-    for (task, learner), rows in table.groupby(["task", "learner"], sort=False):
-        by_seed = rows.pivot(index="seed", columns="time", values=variable)
-        values, time, label = by_seed.to_numpy(), by_seed.columns.to_numpy(), f"{task}: " * several + learner
-        mean, half_width = mean_interval(values)
-        (line,) = ax.plot(time, mean)
-        if len(values) > 1:
-            band: dict[str, Any] = {"color": line.get_color(), "linewidth": 0}
-            ax.fill_between(time, *np.quantile(values, [0.1, 0.9], axis=0), alpha=0.12, **band)
-            ax.fill_between(time, mean - half_width, mean + half_width, alpha=0.3, **band)
-        lines.append(line)
-        labels.append(label)
-    ax.set(
-        xlabel="jump" if "elapsed" in table and table["elapsed"].notna().all() else "step",
-        ylabel=CURVE_LABELS[variable],
-        xscale="log" if log_time else "linear",
-    )
-    if log_scale:
-        means = np.concatenate([np.asarray(line.get_ydata()) for line in lines])
-        if all(np.asarray(line.get_ydata())[-1] > 0 for line in lines):
-            ax.set_yscale("log")
-            ax.set_ylim(bottom=max(means[means > 0].min(), 1e-7 * means.max()) / 2)
-        else:
-            ax.set_yscale("symlog")
-    _legend(ax, lines, labels, frameon=False)
+    table = as_table(runs, variable)
+    curve_plot.draw(ax := _axes(ax), table, variable, log_time, log_scale)
     return ax
 
 
@@ -98,7 +80,7 @@ def draws(
 ) -> "Axes":
     """Each epoch's draw against time, beside the truth: of one latent site, or of all. It shows up to ten entries."""
     _require_replay("draws", run)
-    _legend(ax := _axes(ax), *replay_plot.draws(ax, run, site, log_time), **_ABOVE)
+    styles.legend(ax := _axes(ax), *replay_plot.draws(ax, run, site, log_time), **styles.ABOVE)
     return ax
 
 
@@ -124,7 +106,7 @@ def against_option(
     table, ax = as_table(results, variable), _axes(ax)
     if option not in varied_options(table):
         raise unknown("varied option", option, varied_options(table))
-    final, handles, labels = at_horizon(table.dropna(subset=option)), [], []
+    final, handles, labels = at_horizon(table.dropna(subset=option)), list[Any](), []
     places = final[option].unique().tolist()
     rest = ["model", "truth", *(name for name in varied_options(table) if name != option)]
     differing = [name for name in rest if final[name].nunique(dropna=False) > 1]
@@ -132,15 +114,18 @@ def against_option(
         points = {size: mean_interval(part[variable].to_numpy()) for size, part in rows.groupby(option)}
         means, half_widths = np.transpose(list(points.values()))
         x = list(points) if pd.api.types.is_numeric_dtype(final[option]) else list(map(places.index, points))
-        handles.append(ax.errorbar(x, means, half_widths, marker="o", capsize=3).lines[0])
+        handles.append(
+            ax.errorbar(x, means, half_widths, capsize=3, **styles.line_style(len(handles))).lines[0]
+        )
         labels.append(
             ", ".join([*(f"{name} {value}" for name, value in zip(differing, others, strict=True)), learner])
         )
+    short = short_titles(labels)
     if not pd.api.types.is_numeric_dtype(final[option]):
         _text_ticks(ax, range(len(places)), places)
     ax.set_xlabel(option, parse_math=False)
     ax.set_ylabel(f"final {CURVE_LABELS[variable]}")
-    _legend(ax, handles, labels, frameon=False)
+    styles.legend(ax, handles, [short[label] for label in labels], frameon=False, handlelength=3)
     return ax
 
 
@@ -183,7 +168,9 @@ def forecast(
         cumulative: whether to show the total so far.
     """
     named = forecast_plot.by_name(forecasts)
-    _legend(ax := _axes(ax), forecast_plot.draw(ax, named, variable, cumulative), list(named), frameon=False)
+    styles.legend(
+        ax := _axes(ax), forecast_plot.draw(ax, named, variable, cumulative), list(named), frameon=False
+    )
     return ax
 
 
@@ -212,7 +199,7 @@ def action_probabilities(posterior: Posterior, *, ax: "Axes | None" = None) -> "
         ticks = range(0, mdp.num_states, -(-mdp.num_states // 12))
         _text_ticks(ax, ticks, [mdp.state_names[state] if mdp.state_names else state for state in ticks])
     names = mdp.action_names or [f"action {action}" for action in range(mdp.num_actions)]
-    _legend(ax, bands, [names[action] for action in shown], **_ABOVE)
+    styles.legend(ax, bands, [names[action] for action in shown], **styles.ABOVE)
     return ax
 
 
@@ -240,7 +227,8 @@ def losses(
 def decision_regions(analysis: Analysis, *, ax: "Axes | None" = None) -> "Axes":
     """The parameters, coloured by their optimal policy, along the first two entries that vary.
 
-    Confusing parameters are ringed. With one varying entry, the policy's number is the other axis.
+    The key numbers them as `analysis.policies` does. Confusing parameters are ringed. With one varying entry,
+    the policy's number is the other axis.
     """
     ax = _axes(ax)
     entries = [
@@ -293,7 +281,7 @@ def return_times(analysis: Analysis, *, ax: "Axes | None" = None) -> "Axes":
     ax = _axes(ax)
     ax.plot(analysis.log10_return_times, "o")
     ax.set(xlabel="policy", ylabel="log10 of the mean return time")
-    _legend(
+    styles.legend(
         ax,
         [ax.axhline(np.log10(analysis.horizon), color="black", linestyle="--")],
         ["horizon"],
@@ -303,11 +291,19 @@ def return_times(analysis: Analysis, *, ax: "Axes | None" = None) -> "Axes":
 
 
 def _by_region(ax: "Axes", analysis: Analysis, x: np.ndarray, y: np.ndarray) -> None:
-    best, ringed = analysis.regions == 0, analysis.confusing
-    ax.scatter(x[~best], y[~best], c=analysis.regions[~best] % 10, cmap="tab10", vmin=0, vmax=9, s=24)
-    optimal = ax.scatter(x[best], y[best], color="black", marker="*", s=50)
-    rings = ax.scatter(x[ringed], y[ringed], s=90, facecolors="none", edgecolors="black", linewidths=0.6)
-    _legend(ax, [optimal, rings], ["picks the optimal policy", "confusing"], **_ABOVE)
+    best, ringed, others = analysis.regions == 0, analysis.confusing, np.setdiff1d(analysis.regions, 0)
+    key = {"optimal policy": ax.scatter(x[best], y[best], color="black", marker="*", s=50, zorder=2)}
+    if len(others) > _MOST_KEYED:
+        points = ax.scatter(x[~best], y[~best], c=analysis.regions[~best], s=24)
+        ax.figure.colorbar(points, ax=ax, label="policy", ticks=others[:: len(others) // 5])
+    else:
+        for number, policy in enumerate(others):
+            own = analysis.regions == policy
+            key[f"policy {policy}"] = ax.scatter(x[own], y[own], marker=styles.marker(number), s=24)
+    key["confusing"] = ax.scatter(
+        x[ringed], y[ringed], s=90, facecolors="none", edgecolors="black", linewidths=0.6
+    )
+    styles.legend(ax, list(key.values()), list(key), **styles.ABOVE, handletextpad=0.1, columnspacing=0.8)
 
 
 def _histogram(ax: "Axes", draws: np.ndarray, mean: float, label: str) -> "Axes":
@@ -321,7 +317,7 @@ def _histogram(ax: "Axes", draws: np.ndarray, mean: float, label: str) -> "Axes"
     )
     ax.set(xlabel=label, ylabel="share of draws")
     ax.locator_params(axis="x", nbins=5)
-    _legend(
+    styles.legend(
         ax,
         [ax.axvline(mean, color="black", linestyle="--")],
         [f"mean {resolved(mean, 0 if flat else draws.std())}"],
@@ -336,12 +332,6 @@ def _text_ticks(ax: "Axes", ticks: range, labels: list[Any]) -> None:
     ax.set_xticks(
         ticks, texts, parse_math=False, **(slanted if len(texts) * max(map(len, texts)) > 36 else {})
     )
-
-
-def _legend(ax: "Axes", handles: list[Any], labels: list[str], **style: Any) -> None:
-    # Handed over explicitly, and not parsed, so that "_first" and "$5 a step" appear as written.
-    for text in ax.legend(handles, labels, **style).get_texts():
-        text.set_parse_math(False)
 
 
 def _axes(ax: "Axes | None") -> "Axes":

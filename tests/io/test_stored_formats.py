@@ -226,3 +226,11 @@ def test_a_stored_agent_with_inexact_noise_still_notices_another_model(tmp_path)
     for path, dispersion in ((stored, 10.0), (tmp_path / "again", 9.0001)):
         with pytest.raises(tp.TSMDPError, match="another model"):
             tp.Agent.load(path, with_dispersion(dispersion))
+
+
+@pytest.mark.slow
+def test_a_plan_in_an_agent_of_version_5_has_no_gaps_and_carries_on():
+    mdp, truth = stored_cases.family("inventory")
+    agent = tp.Agent.load(STORED / "agent_v5_plan.npz", stored_cases.KeepsItsPlan(mdp, epochs=5))
+    assert (agent.epoch, agent.policy.tolist(), agent.counts.sum()) == (3, [4, 0, 0, 0, 0, 0, 0], 12)
+    assert "".join(map(str, stored_cases.play(agent, truth, 20, 1, 3)[0])) == "00450006060060050006"

@@ -63,13 +63,22 @@ def figure(panels: int, title: str) -> tuple[Any, Any]:
 
 def save_with_one_legend(made: Any, path: Path) -> None:
     """The panels show the same learners, so one legend below them serves all, and hides no curve."""
+    import matplotlib
+
     legend = made.axes[0].get_legend()
     labels = [text.get_text() for text in legend.get_texts()]
     for ax in made.axes:
         ax.get_legend().remove()
     shared = made.legend(
-        legend.legend_handles, labels, loc="outside lower center", ncols=len(made.axes), frameon=False
+        legend.legend_handles,
+        labels,
+        loc="outside lower center",
+        ncols=len(made.axes),
+        frameon=False,
+        handlelength=3,
     )
     for text in shared.get_texts():
         text.set_parse_math(False)
-    made.savefig(path)
+    # Many journals refuse the Type 3 fonts that Matplotlib puts in a PDF by default.
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        made.savefig(path)

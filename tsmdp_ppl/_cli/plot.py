@@ -14,10 +14,20 @@ from tsmdp_ppl._cli import arguments as shared
 from tsmdp_ppl._cli import output, printing
 from tsmdp_ppl._experiments.store import load_sweep
 from tsmdp_ppl._results.comparison import compare
-from tsmdp_ppl._results.tables import CURVE_LABELS, as_table, read_runs, varied_options, write_csv
+from tsmdp_ppl._results.tables import (
+    CURVE_LABELS,
+    as_table,
+    read_runs,
+    short_titles,
+    varied_options,
+    write_csv,
+)
 from tsmdp_ppl._util.errors import TSMDPError
 from tsmdp_ppl._util.files import as_path
 from tsmdp_ppl._util.text import file_names
+
+_FORMATS = ("png", "pdf", "svg")
+_CURVES = re.compile(r"curves-\d+")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +41,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--baseline", metavar="LABEL", help="the learner to compare with (default: the first)"
     )
     parser.add_argument("--log-scale", action="store_true", help="draw the curves on a logarithmic scale")
+    about = "of the figures; repeatable (default: png)"
+    parser.add_argument("--format", action="append", choices=_FORMATS, help=about)
     output.add_out(
         parser, ("comparison.csv", "curves-N.png", "against-OPTION.png"), " (default: plots/ beside them)"
     )
@@ -47,23 +59,29 @@ def execute(arguments: argparse.Namespace) -> None:
         printing.print_json({variable: comparison.to_dict("records")})
     else:
         print(comparison)
-    writers: dict[str, Callable[[Path], object]] = {
-        "comparison.csv": functools.partial(write_csv, comparison)
-    }
+    figures: dict[str, Callable[[Path], object]] = {}
+    titles = short_titles(table["task"].unique())
     for number, (task, rows) in enumerate(table.groupby("task", sort=False), 1):
-        writers[f"curves-{number}.png"] = functools.partial(
-            _save_curves, rows, task, variable, arguments.log_scale
+        figures[f"curves-{number}"] = functools.partial(
+            _save_curves, rows, titles[task], variable, arguments.log_scale
         )
     for option, name in file_names(varied_options(table)).items():
-        writers[f"against-{name}.png"] = functools.partial(_save_against, table, option, variable)
-    others = sorted({path.name for path in arguments.out.glob("*.png")} - writers.keys())
+        figures[f"against-{name}"] = functools.partial(_save_against, table, option, variable)
+    there = sorted(path for kind in _FORMATS for path in arguments.out.glob(f"*.{kind}"))
+    # A figure that is there in another format is drawn again too, so that none is left from earlier results.
+    names = [f"{stem}.{kind}" for stem in figures for kind in arguments.format or ["png"]]
+    names += [path.name for path in there if path.stem in figures]
+    others = [path for path in there if path.stem not in figures]
     # An option may have any name, so such a figure cannot be told from a file of the user's.
-    if doubtful := [name for name in others if name.startswith("against-")]:
+    if doubtful := [path for path in others if path.name.startswith("against-")]:
         raise TSMDPError(
-            f"{arguments.out / doubtful[0]} is not a figure of these results, and would be taken for one; move or "
+            f"{doubtful[0]} is not a figure of these results, and would be taken for one; move or "
             "delete it, or choose another --out"
         )
-    output.write_out(arguments, writers, [name for name in others if re.fullmatch(r"curves-\d+\.png", name)])
+    writers = {"comparison.csv": functools.partial(write_csv, comparison)} | {
+        name: figures[Path(name).stem] for name in names
+    }
+    output.write_out(arguments, writers, [path.name for path in others if _CURVES.fullmatch(path.stem)])
 
 
 def _load(source: Path) -> xr.Dataset | pd.DataFrame:

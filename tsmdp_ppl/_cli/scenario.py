@@ -41,6 +41,8 @@ def add_scenario(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--epochs", help=about)
     about = "for tsmdp: an observation's weight halves every N steps"
     parser.add_argument("--half-life", type=float, metavar="N", help=about)
+    about = "for information-directed: posterior draws in each epoch (default: 16)"
+    parser.add_argument("--draws", type=shared.number, metavar="N", help=about)
     shared.add_sampler(parser)
 
 
@@ -82,14 +84,14 @@ def _text(stated: truths.Stated) -> str:
 
 
 def learners(names: list[str], setting: Setting, arguments: argparse.Namespace) -> list[Learner]:
-    if arguments.half_life is not None and "tsmdp" not in names:
-        raise TSMDPError("--half-life is an option of the learner tsmdp alone")
+    own = {}
+    for name, option in {"tsmdp": "half_life", "information-directed": "draws"}.items():
+        value = getattr(arguments, option)
+        if value is not None and name not in names:
+            raise TSMDPError(f"--{option.replace('_', '-')} is an option of the learner {name} alone")
+        own[name] = shared.sampler(arguments) | ({} if value is None else {option: value})
     options = {} if arguments.epochs is None else {"epochs": arguments.epochs}
-    own = shared.sampler(arguments) | {"half_life": arguments.half_life}
-    made = [
-        named_learner(name, setting.mdp, setting.truth, options | (own if name == "tsmdp" else {}))
-        for name in names
-    ]
+    made = [named_learner(name, setting.mdp, setting.truth, options | own.get(name, {})) for name in names]
     for learner in made:
         make_scenario(
             learner, setting.truth, arguments.horizon, arguments.delay

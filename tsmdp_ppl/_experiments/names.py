@@ -15,6 +15,7 @@ import numpy as np
 from tsmdp_ppl._layout.criteria import adjusted
 from tsmdp_ppl._learners.base import Learner
 from tsmdp_ppl._learners.certainty import CertaintyEquivalence
+from tsmdp_ppl._learners.directed import InformationDirected
 from tsmdp_ppl._learners.imed import IMEDRL
 from tsmdp_ppl._learners.klucrl import KLUCRL
 from tsmdp_ppl._learners.known_rewards import KnownRewards
@@ -33,6 +34,7 @@ from tsmdp_ppl._util.errors import TSMDPError, unknown
 
 LEARNERS: dict[str, type[Learner]] = {
     "tsmdp": TSMDP,
+    "information-directed": InformationDirected,
     "ucrl2": UCRL2,
     "psrl": PSRL,
     "certainty-equivalence": CertaintyEquivalence,

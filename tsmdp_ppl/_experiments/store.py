@@ -19,6 +19,7 @@ from tsmdp_ppl._io import sealed
 from tsmdp_ppl._learners.identity import changed_option, code_record, options_record
 from tsmdp_ppl._model.identity import difference, fingerprint
 from tsmdp_ppl._parametric import family_of
+from tsmdp_ppl._results.settings import joined
 from tsmdp_ppl._results.tables import read_runs, tidy
 from tsmdp_ppl._util.errors import TSMDPError, warn
 from tsmdp_ppl._util.files import as_path, replacing
@@ -134,10 +135,10 @@ def load_sweep(out: str | os.PathLike[str]) -> pd.DataFrame:
                 pd.concat(map(tidy, pieces)).drop_duplicates(["seed", "time"]).sort_values(["seed", "time"])
             )
             rows = rows[rows["seed"].isin(manifest["seeds"])].assign(**labels)
-            frames.append(rows[list(dict.fromkeys([*labels, *rows]))])
+            frames.append((rows[list(dict.fromkeys([*labels, *rows]))], next(iter(pieces))))
     if lacking:
         warn(f"the sweep is unfinished: {len(lacking)} of its cells lack seeds, such as {lacking[0]}")
-    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+    return joined(frames) if frames else pd.DataFrame()
 
 
 def _name(cell: Cell) -> str:

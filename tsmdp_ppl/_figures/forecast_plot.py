@@ -1,15 +1,14 @@
 """Forecasts side by side."""
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from tsmdp_ppl._figures import styles
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 
-_DASHES, _MARKERS = ("-", "--", ":", "-."), "os^D"
 _MOST_MARKED = 30  # steps
 
 
@@ -28,8 +27,8 @@ def by_name(forecasts: Any) -> dict[str, xr.Dataset]:
 
 def draw(ax: Any, forecasts: Mapping[str, xr.Dataset], variable: str, cumulative: bool) -> list[Any]:
     """Return a line for each forecast."""
-    lines, styles = [], itertools.cycle(zip(_DASHES, _MARKERS, strict=True))
-    for one, (dashes, marker) in zip(forecasts.values(), styles, strict=False):
+    lines = []
+    for number, one in enumerate(forecasts.values()):
         known = {"cost": -one["reward"]} if "reward" in one else {}
         known |= {str(name): table for name, table in one.items() if set(table.dims) == {"draw", "step"}}
         if variable not in known:
@@ -40,8 +39,8 @@ def draw(ax: Any, forecasts: Mapping[str, xr.Dataset], variable: str, cumulative
         )
         along = along if along.dims == ("step",) else one["step"]
         values = values.cumsum(axis=1) if cumulative else values
-        marker = marker if len(along) <= _MOST_MARKED else ""
-        (line,) = ax.plot(along, values.mean(axis=0), linestyle=dashes, marker=marker, markersize=4)
+        style = styles.line_style(number) | ({} if len(along) <= _MOST_MARKED else {"marker": ""})
+        (line,) = ax.plot(along, values.mean(axis=0), **style)
         band = np.quantile(values, [0.025, 0.975], axis=0, method="inverted_cdf")
         ax.fill_between(along, *band, color=line.get_color(), alpha=0.18, linewidth=0)
         lines.append(line)

@@ -21,7 +21,7 @@ from tsmdp_ppl._util.errors import TSMDPError, warn
 from tsmdp_ppl._util.files import as_path, replacing, require_format
 from tsmdp_ppl._util.version import VERSION
 
-AGENT_FORMAT = 5
+AGENT_FORMAT = 6
 
 
 def write(path: str | os.PathLike[str], learner: Learner, agent: AgentState, reached: int | None) -> None:

@@ -43,7 +43,7 @@ _SCHEMA: dict[type, dict[str, str]] = {
     Faded: _names("history row_times time read_at"),
     SamplerState: _names("", kept="posterior", last="theta", info=""),
     Info: _names("fault", health="posterior.health", report="posterior.last"),
-    Plan: _names("policy gain verified"),
+    Plan: _names("policy gain verified gaps"),
     Point: _names("free discrete"),
     Chain: _names("point expected visited", mixture="atlas", tuning=""),
     Tuning: _names("step_size caution strides strain"),
@@ -95,7 +95,7 @@ def _from_version_1(arrays: dict[str, np.ndarray], blank: AgentState) -> dict[st
     arrays = arrays | {"unverified_plans": np.array(sum(counters) if counters else -1)}
     for name, node in _walk(blank):
         if isinstance(node, Plan):
-            arrays = {f"{name}.{part}": fresh[f"{name}.{part}"] for part in _SCHEMA[Plan].values()} | arrays
+            arrays = {f"{name}.{part}": fresh[f"{name}.{part}"] for part in Plan._fields[:3]} | arrays
         if isinstance(node, SamplerState) and not isinstance(node.last, Point):
             # From a blank start, the weights are worked out again at the next draw.
             arrays[f"{name}.posterior"] = node.kept
@@ -138,8 +138,14 @@ def _from_version_4(arrays: dict[str, np.ndarray], blank: AgentState) -> dict[st
     return arrays
 
 
+def _from_version_5(arrays: dict[str, np.ndarray], blank: AgentState) -> dict[str, np.ndarray]:
+    """Version 5's plans had no gaps, so those of a plan that a user's learner keeps are unknown."""
+    plans = {name: node for name, node in _walk(blank) if isinstance(node, Plan) and node.gaps is not None}
+    return arrays | {f"{name}.gaps": np.full(np.shape(plan.gaps), np.nan) for name, plan in plans.items()}
+
+
 # Each leads from one version to the next.
-UPGRADES = (_from_version_1, _from_version_2, _from_version_3, _from_version_4)
+UPGRADES = (_from_version_1, _from_version_2, _from_version_3, _from_version_4, _from_version_5)
 
 
 def _walk(node: Any, name: str = "") -> Iterator[tuple[str, Any]]:

@@ -47,7 +47,9 @@ def fault_error(learner: Learner, state: Any, code: Any, where: str) -> TSMDPErr
         message = _UNCONVERGED
     else:
         message = _ENDLESS if family_of(learner.mdp).layout.open_ended else _TOO_SLOW
-    values = describe(current_draw(learner, state)) if int(code) in (Fault.BAD_DRAW, _UNVERIFIED) else ""
+    draw = current_draw(learner, state) if int(code) in (Fault.BAD_DRAW, _UNVERIFIED) else {}
+    # `Sampler.draw` hides the values of a draw that has failed.
+    values = "" if any(np.isnan(value).any() for value in draw.values()) else describe(draw)
     return TSMDPError(f"{where}: {message}" + f" (drawn: {values})" * bool(values))
 
 

@@ -6,8 +6,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from tsmdp_ppl._results.settings import PREFIXES
 from tsmdp_ppl._results.summary import mean_interval
-from tsmdp_ppl._results.tables import CURVE_LABELS, Results, as_table, at_horizon
+from tsmdp_ppl._results.tables import (
+    CURVE_LABELS,
+    Results,
+    as_table,
+    at_horizon,
+    short_titles,
+    varied_options,
+)
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 from tsmdp_ppl._util.text import in_column
 
@@ -35,7 +43,7 @@ def comparison_text(table: pd.DataFrame, label: str) -> str:
         mean, low, high = (in_column(row[name + end], 1) for end in ("", "_low", "_high"))
         return mean if np.isnan(row[f"{name}_low"]) else f"{mean} [{low}, {high}]"
 
-    blocks = []
+    blocks, headings = [], short_titles(table["task"].unique())
     for task, rows in table.groupby("task", sort=False):
         lines = {}
         for row in rows.to_dict("records"):
@@ -47,7 +55,10 @@ def comparison_text(table: pd.DataFrame, label: str) -> str:
         baseline = rows["baseline"].iloc[0]
         titles = ["seeds", f"{label} [95%]", f"less {baseline}" + ", paired" * bool(rows["pairs"].all())]
         shown = pd.DataFrame.from_dict(lines, "index", columns=titles)
-        blocks += [str(task), shown.iloc[:, : 3 if (rows["learner"] != baseline).any() else 2].to_string()]
+        blocks += [
+            headings[task],
+            shown.iloc[:, : 3 if (rows["learner"] != baseline).any() else 2].to_string(),
+        ]
     if (table["difference"].isna() & (table["learner"] != table["baseline"])).any():
         blocks.append(_NOT_COMPARABLE)
     return "\n".join(blocks)
@@ -60,6 +71,9 @@ def compare(results: Results, variable: str = "gap_regret", *, baseline: str | N
     both played in the same true MDP. Runs on other seeds of one fixed truth get Welch's interval instead, and runs
     in different truths get no difference. The baseline is the first learner unless it is named. `results` come
     from a sweep or from `simulate`: one dataset, a list of them, or a dict of them by name.
+
+    There is a row for each task and learner. Each option that a sweep varied has a column, and so has any other
+    setting that differs, as in `truth.theta` or `learner.draws`.
     """
     final = at_horizon(as_table(results, variable))
     learners = final["learner"].unique().tolist()
@@ -87,9 +101,22 @@ def compare(results: Results, variable: str = "gap_regret", *, baseline: str | N
             if paired.empty and len(base) and len(truths) == 1 and "" not in truths:
                 difference = _welch_interval(own, base)
             rows.append([task, learner, len(own), *_interval(own), baseline, len(paired), *difference])
-    table = _Comparison(rows, columns=_COLUMNS)
+    table = _Comparison(_with_settings(pd.DataFrame(rows, columns=_COLUMNS), final))
     table.attrs["label"] = CURVE_LABELS[variable]
     return table
+
+
+def _with_settings(table: pd.DataFrame, final: pd.DataFrame) -> pd.DataFrame:
+    """Add the columns of the results that describe each task and learner, beside the names of those."""
+    keys, own = ["task", "learner"], [name for name in final if str(name).startswith(PREFIXES)]
+    named = [name for name in ("model", "truth") if name in final] + varied_options(final)
+    # A user's own column may differ between the seeds, and is then no setting.
+    kinds = final.groupby(keys)[named + own].nunique(dropna=False).max()
+    settings = final.drop_duplicates(keys)[[*keys, *kinds.index[kinds == 1]]]
+    settings = settings.rename(columns={name: f"model.{name}" for name in _COLUMNS[2:]})
+    of_learner = [name for name in settings if str(name).startswith("learner.")]
+    order = ["task", *settings.columns.drop(keys + of_learner), "learner", *of_learner, *_COLUMNS[2:]]
+    return table.merge(settings, on=keys, how="left")[order]
 
 
 def _interval(values: pd.Series) -> tuple[float, float, float]:

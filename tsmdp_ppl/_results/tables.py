@@ -1,7 +1,9 @@
 """Runs and sweeps, reshaped into one kind of table."""
 
+import collections
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,6 +12,7 @@ import xarray as xr
 
 from tsmdp_ppl._io.runs_file import CURVES, RUNS_FORMAT
 from tsmdp_ppl._io.truths import same_truths, with_truth_ids
+from tsmdp_ppl._results.settings import PREFIXES, call_of, joined
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 from tsmdp_ppl._util.files import require_format
 from tsmdp_ppl._util.text import escaped
@@ -28,6 +31,7 @@ CURVE_LABELS = {
 _OPTIONAL_CURVES = {"elapsed": "in continuous time", "episodes": "with episodes"}
 _NOT_RESULTS = "the results must come from simulate (one, or a list or dict of them), sweep or load_sweep"
 _OF_A_LEARNER = ("learner", "epoch_rule", "learner_options")
+_NUMBERS, _MOST_LISTED = re.compile(r"\[[-+\d.e, \[\]]*\]"), 6
 FIXED_COLUMNS = (
     "task",
     "model",
@@ -80,11 +84,13 @@ def _gathered(results: Any) -> pd.DataFrame:
                     f'two of the runs are of {label}; name them, as in {{"a": runs_a, "b": runs_b}}'
                 )
             task[label] = part
-    return pd.concat(
-        tidy(part).assign(learner=label, task=task, model=part.attrs["model"], truth=part.attrs["truth"])
-        for task, parts in tasks.items()
-        for label, part in parts.items()
-    )
+    tables, late = [], any("delay" in runs.attrs for _, runs in named)
+    for title, parts in tasks.items():
+        for label, part in parts.items():
+            labels = {"task": title, "model": call_of(part.attrs["model"])[0], "truth": part.attrs["truth"]}
+            labels |= {"delay": part.attrs.get("delay", 0)} if late else {}
+            tables.append((tidy(part).assign(learner=label, **labels), part))
+    return joined(tables)
 
 
 def _task_of(runs: xr.Dataset, tasks: dict[str, dict[str, xr.Dataset]]) -> str:
@@ -128,7 +134,23 @@ def read_runs(file: Any, source: object, otherwise: str) -> xr.Dataset:
 
 
 def varied_options(table: pd.DataFrame) -> list[str]:
-    return [name for name in table if name not in FIXED_COLUMNS]
+    """Return the names of those that a sweep was told to vary."""
+    return [name for name in table if name not in FIXED_COLUMNS and not str(name).startswith(PREFIXES)]
+
+
+def short_titles(tasks: Iterable[Any]) -> dict[Any, str]:
+    """Return a distinct heading for each task, in which a long list of numbers is only counted."""
+
+    def counted(numbers: re.Match[str]) -> str:
+        size = numbers[0].count(",") + 1
+        return numbers[0] if size <= _MOST_LISTED else f"[{size:,} numbers]"
+
+    titles = {task: _NUMBERS.sub(counted, str(task)) for task in tasks}
+    alike = collections.Counter(titles.values())
+    return {
+        task: title + f" (task {number})" * (alike[title] > 1)
+        for number, (task, title) in enumerate(titles.items(), 1)
+    }
 
 
 def at_horizon(table: pd.DataFrame) -> pd.DataFrame:
@@ -152,7 +174,8 @@ def _options(runs: xr.Dataset) -> dict[str, Any]:
 
 def learner_label(name: str, settings: Mapping[str, Any], delay: int | None = None) -> str:
     half_life = settings.get("half_life") if name == "TSMDP" else None
-    parts = settings["epochs"], half_life and f"half-life {half_life:g}", delay and f"delay {delay}"
+    draws = name == "InformationDirected" and settings.get("draws", 16) != 16 and f"{settings['draws']} draws"
+    parts = settings["epochs"], draws, half_life and f"half-life {half_life:g}", delay and f"delay {delay}"
     return f"{name} ({', '.join(str(part) for part in parts if part)})"
 
 

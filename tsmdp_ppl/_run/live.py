@@ -90,7 +90,7 @@ def absorb(learner: Learner, agent: AgentState, batch: History, weights: History
     if batch.spans is not None and isinstance(learner, KnownRewards):
         raise TSMDPError(
             f"{type(learner).__name__} learns from whole single steps only, and these records hold longer steps, "
-            "snapshots or missing values; use TSMDP or CertaintyEquivalence"
+            "snapshots or missing values; use TSMDP, InformationDirected or CertaintyEquivalence"
         )
     if batch.spans is not None and isinstance(memory, Drawn) and memory.faded is not None:
         records = batch.spans.records._replace(since=batch.spans.records.since + memory.faded.time)

@@ -42,6 +42,11 @@ class Sampler:
         self._family = family_of(mdp, "Sampler")
         self._sampler = sampler_for(self._family, sampler, sweeps, target_accept_prob)
 
+    @property
+    def name(self) -> str:
+        """It is `"exact"` or `"nuts"`."""
+        return "nuts" if isinstance(self._sampler, Nuts) else "exact"
+
     def start(self) -> SamplerState:
         """Return the state before the first draw, which is a pytree of arrays."""
         return self._sampler.start()
@@ -80,6 +85,12 @@ class Sampler:
             raise TSMDPError(f"the history must have the model's shapes: {wanted}")
         require_float64("draw")
         return _draw(self._sampler, state, history, key, Static(draws))
+
+    def values(self, state: SamplerState) -> dict[str, Array]:
+        """Return the last draw's values by site. Before the first draw, only their shapes and types mean anything."""
+        if is_traced(state):
+            return self._sampler.values(state.last)
+        return to_numpy(_compiled_values(self._sampler, state.last, brief=True))
 
     def observe(self, state: SamplerState, step: Step) -> SamplerState:
         """Return the state after a step. It is optional, and saves a large enumeration from reading all the counts."""
@@ -133,6 +144,11 @@ def _draw(sampler: BaseSampler, state: SamplerState, history: History, key: Arra
         site: jnp.where(state.info.fault > 0, jnp.nan if value.dtype.kind == "f" else -1, value)
         for site, value in values.items()
     }
+
+
+@Compiled
+def _compiled_values(sampler: BaseSampler, drawn: Any) -> dict[str, Array]:
+    return sampler.values(drawn)
 
 
 _compiled_draw = Compiled(_draw)
