@@ -218,3 +218,17 @@ def shop(products, days=40):
     ).sum(0)
     moments = mass @ spread, np.sqrt(mass @ spread**2 - (mass @ spread) ** 2)
     return mdp, mdp.counts(first, np.ones_like(first), first + 4 - sold.ravel()), moments
+
+
+def stacked_ranks(case, stacks, sweeps=tp.InformationDirected.sweeps):
+    """[stack, draw], from one chain that takes stacks of 16 draws once the data have grown to the whole."""
+    sampler, found = tp.Sampler(case.mdp, sweeps=sweeps), []
+    state = sampler.start()
+    for number, part in enumerate([1 / 8, 1 / 4, 1 / 2] + [1] * stacks):
+        state, values = sampler.draw(state, case.history(part), jax.random.key(number), draws=16)
+        found.append(values)
+    return case.rank(jax.tree.map(lambda *each: np.array(each[3:]), *found), case.history(1))
+
+
+def successive_correlation(ranks):
+    return np.corrcoef(ranks[:, 1:].ravel(), ranks[:, :-1].ravel())[0, 1]

@@ -16,7 +16,7 @@ import tsmdp_ppl as tp
 
 @dataclasses.dataclass(frozen=True)
 class BestOf(tp.Learner):
-    """The manual's example."""
+    """The example in the manual of 0.2.0."""
 
     draws: int = 5
 

@@ -34,14 +34,15 @@ class InformationDirected(Learner):
 
     Args:
         draws: how many to take in each epoch, up to 1,024. With one, this is Thompson sampling.
-        epochs, sampler, sweeps, target_accept_prob: as for `TSMDP`. Draws are `sweeps` sweeps apart.
+        sweeps: NUTS's between two draws. The default leaves them nearly independent, on a ridge too.
+        epochs, sampler, target_accept_prob: as for `TSMDP`.
     """
 
     draws: int = 16
     _: dataclasses.KW_ONLY
     epochs: str | int | EpochRule | None = None
     sampler: str = "auto"
-    sweeps: int = 2
+    sweeps: int = 4
     target_accept_prob: float = 0.87
 
     def __post_init__(self) -> None:
@@ -49,6 +50,7 @@ class InformationDirected(Learner):
         object.__setattr__(self, "epochs", usual if self.epochs is None else self.epochs)
         super().__post_init__()
         object.__setattr__(self, "sampler", self._posterior.name)
+        object.__setattr__(self, "sweeps", int(self.sweeps))
         object.__setattr__(self, "draws", whole_number("draws", self.draws, low=1, high=1024))
         size = 3 * self.draws * (self.mdp.next_states.size + self._no_policy.size * self.mdp.num_actions)
         require_memory(size, f"weighing the policies of {self.draws:,} draws", "use fewer draws")
