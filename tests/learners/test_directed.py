@@ -51,45 +51,44 @@ def loss(mdp, policy):
     return ((occupancy(mdp, tp.solve(mdp).policy) - occupancy(mdp, policy)) * mdp.rewards).sum()
 
 
-def divergence(mdp, drawn, reward_law):
-    """[S, A]: from the mean of the `drawn` MDPs. In continuous time, it adds up the jumps and the waits apart."""
-    if mdp.rates is None:
-        found = special.rel_entr(mdp.probs, np.mean([one.probs for one in drawn], axis=0)).sum(axis=-1)
+def divergence(group, drawn, reward_law):
+    """[S, A]: of the mean of a `group` of MDPs from that of all. In continuous time, jumps and waits count apart."""
+
+    def means(table):
+        return [np.mean([table(one) for one in part], axis=0) for part in (group, drawn)]
+
+    if drawn[0].rates is None:
+        found = special.rel_entr(*means(lambda one: one.probs)).sum(axis=-1)
     else:
-        flows = np.mean([one.probs * one.rates[..., None] for one in drawn], axis=0)
-        rates, own = flows.sum(axis=-1) + 1e-300, mdp.rates + 1e-300
-        of_waits = np.log(own / rates) + rates / own - 1
-        of_jumps = special.rel_entr(mdp.probs, flows / rates[..., None]).sum(axis=-1)
-        found = np.where(mdp.rates > 0, own * (of_jumps + of_waits), 0)
-    means = np.array([one.rewards for one in drawn])
+        ours, theirs = means(lambda one: one.probs * one.rates[..., None])
+        own, other = (flows.sum(axis=-1) + 1e-300 for flows in (ours, theirs))
+        of_jumps = special.rel_entr(ours / own[..., None], theirs / other[..., None]).sum(axis=-1)
+        found = own * (of_jumps + np.log(own / other) + other / own - 1)
+    pays = means(lambda one: one.rewards)
     if reward_law == "bernoulli":
-        found += stats.entropy([mdp.rewards, 1 - mdp.rewards], [means.mean(axis=0), 1 - means.mean(axis=0)])
+        found += stats.entropy(*([mean, 1 - mean] for mean in pays))
     if reward_law == "normal":
-        variance = means.var(axis=0) + np.mean([one.reward_noise**2 for one in drawn], axis=0)
-        nodes, weights = np.polynomial.hermite_e.hermegauss(5)
-        seen = mdp.rewards + mdp.reward_noise * nodes[:, None, None]
-        logs = stats.norm.logpdf(seen, mdp.rewards, mdp.reward_noise) - stats.norm.logpdf(
-            seen, means.mean(axis=0), variance**0.5
+        squares = means(lambda one: one.rewards**2 + one.reward_noise**2)
+        own, other = (
+            stats.norm(mean, (square - mean**2) ** 0.5) for mean, square in zip(pays, squares, strict=True)
         )
-        found += np.tensordot(weights / weights.sum(), logs, 1)
+        nodes, weights = np.polynomial.hermite_e.hermegauss(5)
+        seen = own.mean() + own.std() * nodes[:, None, None]
+        found += np.tensordot(weights / weights.sum(), own.logpdf(seen) - other.logpdf(seen), 1)
     return found
 
 
-def scores(drawn, policies, reward_law):
-    """Each policy's loss and information."""
-    rows = [divergence(one, drawn, reward_law) for one in drawn]
-    return np.transpose(
-        [
-            np.mean(
-                [
-                    (loss(one, policy), (occupancy(one, policy) * own).sum())
-                    for one, own in zip(drawn, rows, strict=True)
-                ],
-                axis=0,
-            )
-            for policy in policies
-        ]
-    )
+def scores(drawn, policies, reward_law, steps):
+    """Each policy's loss and information, after so many steps."""
+    losses, information = np.zeros((2, len(drawn)))
+    for mdp, optimal in zip(drawn, policies, strict=True):
+        group = [one for one, own in zip(drawn, policies, strict=True) if (own == optimal).all()]
+        rows = divergence(group, drawn, reward_law) + 0.05 / (1 + steps) * (
+            1 if mdp.rates is None else mdp.rates
+        )
+        losses += [loss(mdp, policy) for policy in policies]
+        information += [(occupancy(mdp, policy) * rows).sum() for policy in policies]
+    return losses / len(drawn), information / len(drawn)
 
 
 def arms(J=None, R=None, *, law):
@@ -176,8 +175,8 @@ def test_it_plays_what_a_plain_version_of_the_rule_does(name):
         if (policies[:4] == policies[0]).all():
             assert played == 0
             continue
-        losses, information = scores(stacks, policies, mdp.reward_law)
-        ratios = losses**2 / np.maximum(information, 1e-15)
+        losses, information = scores(stacks, policies, mdp.reward_law, history.visits.sum())
+        ratios = losses**2 / information
         assert ratios[played] == pytest.approx(ratios.min(), rel=1e-7)
         unlike += ratios[[0, losses.argmin(), information.argmax()]] > 1.001 * ratios.min()
         history = with_a_random_step(history, truth, rng) if number % 2 else history

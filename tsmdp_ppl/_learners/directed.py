@@ -21,16 +21,18 @@ from tsmdp_ppl._sampling.sampler import Sampler
 from tsmdp_ppl._util.checks import require_memory, whole_number
 
 _ROUND = 4  # draws
-_LEAST_INFORMATION = 1e-15  # less is rounding
+# Every policy is credited with this many nats in as many steps as have been observed. Without that, one that teaches
+# nothing would be left at the least doubt, however little it loses.
+_CREDIT = 0.05
 
 
 @dataclasses.dataclass(frozen=True)
 class InformationDirected(Learner):
     """Each epoch, plan for several draws, and play the one of their policies with the least loss^2 / information.
 
-    A policy's loss is what it earns less than the optimum, and its information is the paper's marginal KL divergence
-    of a draw from the draws' mean. Both are means over the draws. If the first four draws have one optimal policy, it
-    is played and no more are taken.
+    A policy's loss is what it earns less than the optimum, and its information is how fast it tells which policy is
+    optimal: the paper's marginal KL divergence of the draws with one optimal policy from all the draws. Both are means
+    over the draws. If the first four draws have one optimal policy, it is played and no more are taken.
 
     Args:
         draws: how many to take in each epoch, up to 1,024. With one, this is Thompson sampling.
@@ -77,10 +79,10 @@ class InformationDirected(Learner):
 
     def begin_epoch(self, state: Any, history: History, key: Array) -> tuple[dict[str, Any], Any]:
         chain, (draws, plans) = self._draw_and_plan(state, history, key)
-        candidates = _shares([plans.policy], self.draws)
+        owners = _first_alike([plans.policy], self.draws)
         best = lax.cond(
-            (candidates[0] < 1) & plans.verified.all(),
-            lambda: self._least_ratio(draws, plans, candidates),
+            owners.any() & plans.verified.all(),
+            lambda: self._least_ratio(draws, plans, owners, _CREDIT / (1 + history.visits.sum())),
             plans.verified.argmin,  # the first plan, unless one that is not verified must stop the run
         )
         draw, plan = jax.tree.map(lambda stack: stack[best], (draws, plans))
@@ -105,10 +107,15 @@ class InformationDirected(Learner):
         (_, chain, _), rounds = lax.scan(unless_agreed, (False, state["sampler"], blank), numbers)
         return chain, jax.tree.map(lambda stack: jnp.concatenate(stack)[: self.draws], rounds)
 
-    def _least_ratio(self, draws: Any, plans: Any, candidates: Array) -> Array:
-        """Return the candidate's place. It is the first if each may keep an episode going for ever."""
-        shares = _shares(jax.tree.leaves(draws), self.draws)
-        divergences = self._divergences(_each(self.mdp.tables, shares, draws), shares)
+    def _least_ratio(self, draws: Any, plans: Any, owners: Array, credit: Array) -> Array:
+        """Return the best policy's place, or 0 if each may never end. `owners` are where each policy is first found."""
+        shares = (
+            jnp.bincount(_first_alike(jax.tree.leaves(draws), self.draws), length=self.draws) / self.draws
+        )
+        groups = (owners == np.arange(self.draws)[:, None]) * shares
+        candidates, tables = groups.sum(axis=1), _each(self.mdp.tables, shares, draws)
+        divergences = _each(lambda own: self._divergence(tables, own / own.sum(), shares), candidates, groups)
+        divergences = divergences[owners] + credit * (1 if tables.rates is None else tables.rates)
         # A discounted system may never see its start again, so it is judged by its gaps where it goes on running.
         runs_on = isinstance(self.mdp.criterion, Discounted)
 
@@ -120,36 +127,35 @@ class InformationDirected(Learner):
                 return jnp.array([loss, _total(found.occupancy, divergence)])
 
             loss, information = shares @ _each(loss_and_information, shares, (draws, plans, divergences))
-            return loss**2 / jnp.maximum(information, _LEAST_INFORMATION)
+            return loss**2 / information
 
         ratios = _each(ratio, candidates, plans.policy)
         return jnp.where((candidates > 0) & ~jnp.isnan(ratios), ratios, np.inf).argmin()
 
-    def _divergences(self, tables: Any, shares: Array) -> Array:
-        """Return `[draws, S, A]`: the KL divergence of what each row shows, from what it shows in the draws' mean."""
-        probs, rewards, rates, sd, _ = tables
+    def _divergence(self, tables: Any, weights: Array, others: Array) -> Array:
+        """Return `[S, A]`: the KL divergence between what each row shows in two weighted means of the `tables`."""
+        (probs, rewards, rates, sd, _), both = tables, jnp.stack([weights, others])
         # In continuous time, the divergence between the outcomes' rates covers the holding times too.
         outcomes = probs if rates is None else probs * rates[..., None]
         if self.mdp.reward_law == "bernoulli":
             outcomes = jnp.concatenate([outcomes, jnp.stack([rewards, 1 - rewards], axis=-1)], axis=-1)
-        mean = jnp.tensordot(shares, outcomes, 1) + 1e-300  # a tiny chance would underflow in the mean
-        found = _each(lambda own: kl_div(own, mean).sum(axis=-1), shares, outcomes)
+        found = kl_div(*jnp.tensordot(both, outcomes, 1) + 1e-300).sum(axis=-1)  # lest one mean underflow
         if sd is None:
             return found
         # The mean of some normal laws is taken to be the normal that has their mixture's mean and variance.
-        squares = sd**2 + (rewards - jnp.tensordot(shares, rewards, 1)) ** 2
-        variance = jnp.tensordot(shares, squares, 1)
-        return found + (jnp.log(variance / sd**2) + squares / variance - 1) / 2
+        means = jnp.tensordot(both, rewards, 1)
+        own, other = jnp.einsum("in,insa->isa", both, sd**2 + (rewards - means[:, None]) ** 2)
+        return found + (jnp.log(other / own) + (own + (means[0] - means[1]) ** 2) / other - 1) / 2
 
 
 def _total(occupancy: Array, table: Array) -> Array:
     return jnp.where((occupancy == 0) | (table == 0), 0.0, occupancy * table).sum()
 
 
-def _shares(stacks: list[Array], size: int) -> Array:
-    """Return `[size]`: at the first of each distinct entry, the share that are like it, and elsewhere zero."""
+def _first_alike(stacks: list[Array], size: int) -> Array:
+    """Return `[size]`: for each entry of these stacks, the place of the first that equals it in all of them."""
     rows = jnp.hstack([np.zeros((size, 0), int), *(stack.reshape(size, -1) for stack in stacks)])
-    return jnp.bincount(lax.map(lambda row: (rows == row).all(axis=1).argmax(), rows), length=size) / size
+    return lax.map(lambda row: (rows == row).all(axis=1).argmax(), rows)
 
 
 def _each(function: Callable[[Any], Any], shares: Array, stack: Any) -> Any:
