@@ -1,15 +1,19 @@
-"""Draw the manual's figures: python docs/figures.py gallery, or python docs/figures.py results SWEEP_FOLDER."""
+"""Make the manual's figures and tables: python docs/figures.py gallery, or exploring FOLDER, or rivals FOLDER."""
 
+import itertools
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
+from scipy import stats
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models, plots
 
-HERE = Path(__file__).parent
+HERE, RNG = Path(__file__).parent, np.random.default_rng(0)
+TUNED_ON = ("queue", "two_state", "bus_engine", "pricing", "fleet", "newsvendor")
 TRUTHS = {
     "queue": {"theta": 0.4},
     "two_state": {"up": [0.7, 0.4], "down": [0.5, 0.2]},
@@ -36,32 +40,63 @@ def gallery() -> None:
     figure.savefig(HERE / "gallery.png")
 
 
-def results(folder: str) -> None:
-    """The figure and the table of experiments/built_ins.toml."""
-    table = tp.load_sweep(folder)
-    table["learner"] = table["learner"].replace(
-        {"TSMDP (episode)": "TSMDP (guarded)", "PSRL (episode)": "PSRL (tsde)"}
+def shown(number: float) -> str:
+    return f"{number:,.{0 if number >= 100 else 1 if number >= 1 else 2}f}"
+
+
+def ratios(finals: pd.DataFrame, learner: str) -> np.ndarray:
+    """Return a learner's mean regret over TSMDP's, and then the same for 10,000 resamples of the seeds."""
+    size = len(finals)
+    seeds = np.vstack([np.arange(size), RNG.integers(size, size=(10_000, size))])
+    return finals[learner].to_numpy()[seeds].mean(axis=1) / finals["TSMDP"].to_numpy()[seeds].mean(axis=1)
+
+
+def with_interval(found: np.ndarray) -> str:
+    return "{:.2f} [{:.2f}, {:.2f}]".format(found[0], *np.quantile(found[1:], [0.025, 0.975]))
+
+
+def exploring(folder: str) -> None:
+    """The figure and the table of experiments/exploring.toml."""
+    table, others = tp.load_sweep(folder), {"InformationDirected": "o", "CertaintyEquivalence": "s"}
+    found: dict[str, dict[str, np.ndarray]] = {}
+    for model, rows in table[table["time"] == table["time"].max()].groupby("model", sort=False):
+        finals = rows.pivot(index="seed", columns="learner", values="gap_regret")
+        found[model] = {learner: ratios(finals, learner) for learner in others}
+        cells = [shown(finals[learner].mean()) for learner in ("TSMDP", *others)]
+        print(
+            f"| `{model}`{'*' * (model in TUNED_ON)} | {' | '.join([*cells, with_interval(found[model]['InformationDirected'])])} |"
+        )
+    halves = {"all": set(found), "tuned on": set(TUNED_ON), "held out": set(found) - set(TUNED_ON)}
+    for (name, part), learner in itertools.product(halves.items(), others):
+        print(f"{learner}, {name}: {with_interval(stats.gmean([found[model][learner] for model in part]))}")
+    ax = Figure(figsize=(7, 5), dpi=110, layout="constrained").subplots()
+    for number, (learner, marker) in enumerate(others.items()):
+        own, heights = (
+            np.array([row[learner] for row in found.values()]),
+            np.arange(len(found)) + 0.3 * number - 0.15,
+        )
+        (points,) = ax.plot(own[:, 0], heights, marker, label=learner)
+        ax.hlines(heights, *np.quantile(own[:, 1:], [0.025, 0.975], axis=1), color=points.get_color())
+    ax.axvline(1, color="grey", linewidth=0.8)
+    ax.set(
+        xscale="log",
+        xlabel="mean gap regret over TSMDP's, with its 95% interval",
+        ylim=(len(found) - 0.5, -0.5),
     )
-    final = tp.compare(table).assign(model=lambda rows: rows["task"].str.partition(",")[0])
-    learners = list(final["learner"].unique())
-    figure = Figure(figsize=(12, 10), dpi=90, layout="constrained")
-    for place, (model, rows) in enumerate(final.groupby("model", sort=False), 1):
-        ax, heights = figure.add_subplot(4, 3, place), rows["learner"].map(learners.index)
-        ends = np.maximum(rows[["mean_low", "mean_high"]].to_numpy().T, rows["mean"].min() / 3)
-        ax.hlines(heights, *ends, color="grey")
-        ax.scatter(rows["mean"], heights, c=np.where(heights < 3, "C0", "C1"), zorder=3)
-        ax.set(title=model, xscale="log", ylim=(len(learners) - 0.5, -0.5))
-        ax.tick_params(which="minor", labelbottom=False)
-        ax.set_yticks(range(len(learners)), learners if place % 3 == 1 else [""] * len(learners))
-    figure.supxlabel("mean gap regret after 10,000 steps, with its 95% interval")
-    figure.savefig(HERE / "results.png")
-    for model, rows in final.groupby("model", sort=False):
-        cells = {
-            row.learner: f"{row.mean:,.{0 if row.mean >= 100 else 1 if row.mean >= 1 else 2}f}"
-            for row in rows.itertuples()
-        }
-        print(f"| `{model}` | {' | '.join(cells.get(learner, '') for learner in learners)} |")
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.set_yticks(range(len(found)), found)
+    ax.legend(loc="lower right", frameon=False)
+    ax.figure.savefig(HERE / "results.png")
+
+
+def rivals(folder: str) -> None:
+    """The table of experiments/built_ins.toml."""
+    names = {"TSMDP (episode)": "TSMDP (guarded)", "PSRL (episode)": "PSRL (tsde)"}
+    table = tp.compare(tp.load_sweep(folder).replace({"learner": names}))
+    means = table.pivot_table("mean", "model", "learner", sort=False)
+    for model, row in means.map(shown, na_action="ignore").fillna("").iterrows():
+        print(f"| `{model}` | {' | '.join(row)} |")
 
 
 if __name__ == "__main__":
-    {"gallery": gallery, "results": results}[sys.argv[1]](*sys.argv[2:])
+    {"gallery": gallery, "exploring": exploring, "rivals": rivals}[sys.argv[1]](*sys.argv[2:])

@@ -240,6 +240,7 @@ def decision_regions(analysis: Analysis, *, ax: "Axes | None" = None) -> "Axes":
     fillers = [("parameter", np.arange(len(analysis.regions))), ("optimal policy", analysis.regions)]
     (x_label, x), (y_label, y) = (entries + fillers[len(entries) :])[:2]
     _by_region(ax, analysis, x, y)
+    ax.locator_params(axis="y", integer=len(entries) < 2)
     ax.set_xlabel(x_label, parse_math=False)
     ax.set_ylabel(y_label, parse_math=False)
     return ax
@@ -292,7 +293,7 @@ def return_times(analysis: Analysis, *, ax: "Axes | None" = None) -> "Axes":
 
 def _by_region(ax: "Axes", analysis: Analysis, x: np.ndarray, y: np.ndarray) -> None:
     best, ringed, others = analysis.regions == 0, analysis.confusing, np.setdiff1d(analysis.regions, 0)
-    key = {"optimal policy": ax.scatter(x[best], y[best], color="black", marker="*", s=50, zorder=2)}
+    key = {"policy 0 (optimal)": ax.scatter(x[best], y[best], color="black", marker="*", s=50, zorder=2)}
     if len(others) > _MOST_KEYED:
         points = ax.scatter(x[~best], y[~best], c=analysis.regions[~best], s=24)
         ax.figure.colorbar(points, ax=ax, label="policy", ticks=others[:: len(others) // 5])

@@ -59,7 +59,7 @@ def test_the_decision_regions_have_a_key(capacity):
     labels, regions = [text.get_text() for text in ax.get_legend().get_texts()], np.unique(analysis.regions)
     if capacity == 3:
         assert (
-            labels == ["optimal policy", *(f"policy {n}" for n in regions[1:]), "confusing"]
+            labels == ["policy 0 (optimal)", *(f"policy {n}" for n in regions[1:]), "confusing"]
             and len(labels) > 2
         )
         for region, points in zip(regions, ax.collections, strict=False):

@@ -61,4 +61,5 @@ def _save_figure(run: Replay, title: str, path: Path) -> None:
         plots.draws(run, log_time=log_time, ax=ax)
     plots.policies(run, log_time=log_time, ax=middle)
     plots.curves(run.runs, log_time=log_time, ax=last)
+    last.get_legend().set_visible(False)  # the title names the learner
     figure.savefig(path)

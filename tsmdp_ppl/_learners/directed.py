@@ -96,7 +96,7 @@ class InformationDirected(Learner):
             chain, draws = self._posterior.draw(chain, history, key, draws=min(_ROUND, self.draws))
             return chain, (draws, lax.map(lambda own: self.mdp.plan(own, guess=state["policy"]), draws))
 
-        def unless_agreed(last: Any, number: Array) -> Any:
+        def unless_agreed(last: Any, number: Any) -> Any:
             (agreed, chain, found), own_key = last, jax.random.fold_in(key, number)
             chain, found = lax.cond(agreed, lambda *_: (chain, found), one_round, chain, own_key)
             agreed |= (number == 0) & (found[1].policy == found[1].policy[0]).all()
@@ -148,7 +148,7 @@ class InformationDirected(Learner):
         return found + (jnp.log(other / own) + (own + (means[0] - means[1]) ** 2) / other - 1) / 2
 
 
-def _total(occupancy: Array, table: Array) -> Array:
+def _total(occupancy: Any, table: Array) -> Array:
     return jnp.where((occupancy == 0) | (table == 0), 0.0, occupancy * table).sum()
 
 
