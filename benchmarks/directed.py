@@ -14,11 +14,11 @@ import numpy as np
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
 
-ROOT = Path(__file__).parents[1]
-sys.path.insert(0, str(ROOT / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import posteriors
 
+ROOT = Path(__file__).parents[1]
 SEEDS, HORIZON = 8, 10_000
 
 

@@ -63,9 +63,8 @@ def exploring(folder: str) -> None:
         finals = rows.pivot(index="seed", columns="learner", values="gap_regret")
         found[model] = {learner: ratios(finals, learner) for learner in others}
         cells = [shown(finals[learner].mean()) for learner in ("TSMDP", *others)]
-        print(
-            f"| `{model}`{'*' * (model in TUNED_ON)} | {' | '.join([*cells, with_interval(found[model]['InformationDirected'])])} |"
-        )
+        cells.append(with_interval(found[model]["InformationDirected"]))
+        print(f"| `{model}` | {'Yes' if model in TUNED_ON else 'No'} | {' | '.join(cells)} |")
     halves = {"all": set(found), "tuned on": set(TUNED_ON), "held out": set(found) - set(TUNED_ON)}
     for (name, part), learner in itertools.product(halves.items(), others):
         print(f"{learner}, {name}: {with_interval(stats.gmean([found[model][learner] for model in part]))}")
