@@ -10,6 +10,7 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+from scipy import stats
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
@@ -53,7 +54,7 @@ def times() -> None:
     print("| Model | TSMDP, a seed | Ratio | With compiling |")
     for task in tomllib.loads((ROOT / "experiments" / "exploring.toml").read_text())["tasks"]:
         compare(task["model"], lambda task=task: built(task))
-    compare("queue of 2,000, agreeing", lambda: models.queue(2000), {"theta": 0.6}, 1)
+    compare("queue of 2,000", lambda: models.queue(2000), {"theta": 0.6}, 1)
     compare(
         "queue_network of 256",
         lambda: models.queue_network(15),
@@ -67,11 +68,12 @@ def draws() -> None:
     print("| Posterior | Correlation at 2 sweeps | At the default |")
     for name in ("ridge", "funnel", "mirror", "boundary", "pricing", "admission"):
         case = getattr(posteriors, name)()
-        ranks = posteriors.stacked_ranks(case, 300, 2), posteriors.stacked_ranks(case, 300)
-        print(
-            f"| {name} | {' | '.join(f'{posteriors.successive_correlation(own):.2f}' for own in ranks)} |",
-            flush=True,
+        ranks = posteriors.stacked_ranks(case, 2), posteriors.stacked_ranks(case)
+        cells = (
+            f"{own.mean():.2f} ± {stats.sem(own):.2f}"
+            for own in map(posteriors.successive_correlations, ranks)
         )
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

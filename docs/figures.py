@@ -84,7 +84,7 @@ def exploring(folder: str) -> None:
     )
     ax.xaxis.set_major_formatter("{x:g}")
     ax.set_yticks(range(len(found)), found)
-    ax.legend(loc="lower right", frameon=False)
+    ax.legend(loc="upper right", frameon=False)
     ax.figure.savefig(HERE / "results.png")
 
 

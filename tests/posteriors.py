@@ -220,15 +220,19 @@ def shop(products, days=40):
     return mdp, mdp.counts(first, np.ones_like(first), first + 4 - sold.ravel()), moments
 
 
-def stacked_ranks(case, stacks, sweeps=tp.InformationDirected.sweeps):
-    """[stack, draw], from one chain that takes stacks of 16 draws once the data have grown to the whole."""
+def stacked_ranks(case, sweeps=tp.InformationDirected.sweeps, chains=16, stacks=40):
+    """[chain, stack, draw], from chains that take stacks of 16 draws once the data have grown to the whole."""
     sampler, found = tp.Sampler(case.mdp, sweeps=sweeps), []
-    state = sampler.start()
-    for number, part in enumerate([1 / 8, 1 / 4, 1 / 2] + [1] * stacks):
-        state, values = sampler.draw(state, case.history(part), jax.random.key(number), draws=16)
-        found.append(values)
-    return case.rank(jax.tree.map(lambda *each: np.array(each[3:]), *found), case.history(1))
+    for chain in range(chains):
+        state = sampler.start()
+        for number, part in enumerate([1 / 8, 1 / 4, 1 / 2] + [1] * stacks):
+            key = jax.random.fold_in(jax.random.key(chain), number)
+            state, values = sampler.draw(state, case.history(part), key, draws=16)
+            found += [values] * (part == 1)
+    ranks = case.rank(jax.tree.map(lambda *each: np.array(each), *found), case.history(1))
+    return ranks.reshape(chains, stacks, 16)
 
 
-def successive_correlation(ranks):
-    return np.corrcoef(ranks[:, 1:].ravel(), ranks[:, :-1].ravel())[0, 1]
+def successive_correlations(ranks):
+    """[chain], between the neighbours in a stack."""
+    return np.array([np.corrcoef(own[:, 1:].ravel(), own[:, :-1].ravel())[0, 1] for own in ranks])

@@ -125,9 +125,9 @@ def test_a_heading_counts_a_long_truth_and_stays_distinct():
 
 
 @pytest.mark.slow
-def test_the_command_writes_a_pdf_and_leaves_no_figure_of_earlier_results(swept, tmp_path):
+def test_the_command_writes_a_pdf_and_leaves_other_formats_alone(swept, tmp_path):
     plot = ["plot", str(swept[1]), "--out", str(tmp_path), "--overwrite"]
-    for name in ("curves-1.png", "curves-9.svg", "notes.pdf"):
+    for name in ("curves-1.png", "curves-9.pdf", "notes.pdf"):
         (tmp_path / name).write_text("earlier")
     assert main([*plot, "--format", "pdf", "--log-scale"]) == 0
     pdfs = [f"curves-{n}.pdf" for n in (1, 2, 3, 4)] + ["against-capacity.pdf"]
@@ -139,4 +139,4 @@ def test_the_command_writes_a_pdf_and_leaves_no_figure_of_earlier_results(swept,
     }
     for content in ((tmp_path / name).read_bytes() for name in pdfs):
         assert content.startswith(b"%PDF") and b"/Type3" not in content
-    assert (tmp_path / "curves-1.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "curves-1.png").read_text() == "earlier"

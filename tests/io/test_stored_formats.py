@@ -234,3 +234,13 @@ def test_a_plan_in_an_agent_of_version_5_has_no_gaps_and_carries_on():
     agent = tp.Agent.load(STORED / "agent_v5_plan.npz", stored_cases.KeepsItsPlan(mdp, epochs=5))
     assert (agent.epoch, agent.policy.tolist(), agent.counts.sum()) == (3, [4, 0, 0, 0, 0, 0, 0], 12)
     assert "".join(map(str, stored_cases.play(agent, truth, 20, 1, 3)[0])) == "00450006060060050006"
+
+
+@pytest.mark.slow
+def test_an_information_directed_agent_of_version_6_carries_on():
+    mdp, truth = stored_cases.family("grid")
+    agent = tp.Agent.load(STORED / "agent_v6_directed.npz", tp.InformationDirected(mdp))
+    assert (agent.epoch, agent.policy.tolist(), agent.counts.sum()) == (8, [0, 1], 12)
+    assert agent.draw["up"].tolist() == [0.7, 0.7]
+    stored_cases.play(agent, truth, 20, 1, 1)
+    assert agent.counts.sum() == 32 and agent.epoch > 8

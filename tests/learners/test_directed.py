@@ -232,10 +232,10 @@ def test_it_explores_where_greed_is_stuck_and_loses_less_than_thompson_sampling_
 
 @pytest.mark.slow
 def test_a_stack_of_draws_on_a_ridge_follows_the_posterior_and_is_nearly_independent():
-    """With `TSMDP`'s two sweeps, the correlation is over 0.3. Its error here is about 0.02."""
-    ranks = posteriors.stacked_ranks(posteriors.pricing(), 150)
-    assert_uniform(ranks[:, [0, 8]])
-    assert posteriors.successive_correlation(ranks) < 0.25
+    """With `TSMDP`'s two sweeps, the correlation is about 0.33, and with four 0.17. Its error here is 0.015."""
+    ranks = posteriors.stacked_ranks(posteriors.pricing(), chains=64, stacks=20)
+    assert_uniform(ranks[:, ::4, -1])
+    assert posteriors.successive_correlations(ranks).mean() < 0.24
 
 
 def test_a_stack_of_exact_draws_is_independent():
@@ -328,6 +328,15 @@ def test_the_command_and_a_sweep_run_it(tmp_path, capsys):
     }
     table = tp.compare(tp.sweep(experiment, tmp_path)).set_index("learner.draws")
     assert table["mean"][8] == pytest.approx(summary["results"]["gap_regret"]["mean"]) != table["mean"][1]
+
+
+@pytest.mark.slow
+def test_it_keeps_to_a_policy_class_and_takes_a_model_with_no_parameters():
+    mdp = tp.ParametricMDP(examples.machine, policies=[[0, 0], [1, 1]])
+    run = tp.replay(tp.InformationDirected(mdp), mdp.at(wear=0.1), horizon=50)
+    assert np.unique(run.epochs["policy"], axis=0).tolist() == [[0, 0]]
+    known = tp.ParametricMDP(lambda J=None: examples.one_row([0.5, 0.5], J))
+    assert not tp.simulate(tp.InformationDirected(known), None, horizon=9, seeds=1).gap_regret.any()
 
 
 def test_bad_options_are_named(two_state, monkeypatch):

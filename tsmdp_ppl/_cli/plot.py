@@ -67,10 +67,9 @@ def execute(arguments: argparse.Namespace) -> None:
         )
     for option, name in file_names(varied_options(table)).items():
         figures[f"against-{name}"] = functools.partial(_save_against, table, option, variable)
-    there = sorted(path for kind in _FORMATS for path in arguments.out.glob(f"*.{kind}"))
-    # A figure that is there in another format is drawn again too, so that none is left from earlier results.
-    names = [f"{stem}.{kind}" for stem in figures for kind in arguments.format or ["png"]]
-    names += [path.name for path in there if path.stem in figures]
+    # A file in another format may be the user's own version of a figure, so it is left alone.
+    kinds = arguments.format or ["png"]
+    there = sorted(path for kind in kinds for path in arguments.out.glob(f"*.{kind}"))
     others = [path for path in there if path.stem not in figures]
     # An option may have any name, so such a figure cannot be told from a file of the user's.
     if doubtful := [path for path in others if path.name.startswith("against-")]:
@@ -78,9 +77,8 @@ def execute(arguments: argparse.Namespace) -> None:
             f"{doubtful[0]} is not a figure of these results, and would be taken for one; move or "
             "delete it, or choose another --out"
         )
-    writers = {"comparison.csv": functools.partial(write_csv, comparison)} | {
-        name: figures[Path(name).stem] for name in names
-    }
+    writers = {f"{stem}.{kind}": save for stem, save in figures.items() for kind in kinds}
+    writers = {"comparison.csv": functools.partial(write_csv, comparison)} | writers
     output.write_out(arguments, writers, [path.name for path in others if _CURVES.fullmatch(path.stem)])
 
 

@@ -36,7 +36,7 @@ class InformationDirected(Learner):
 
     Args:
         draws: how many to take in each epoch, up to 1,024. With one, this is Thompson sampling.
-        sweeps: NUTS's between two draws. The default leaves them nearly independent, on a ridge too.
+        sweeps: NUTS's between two draws. The default leaves them nearly independent.
         epochs, sampler, target_accept_prob: as for `TSMDP`.
     """
 
@@ -91,10 +91,14 @@ class InformationDirected(Learner):
     def _draw_and_plan(self, state: Any, history: History, key: Array) -> tuple[Any, Any]:
         """Return the sampler's state, and stacks of the draws and their plans. A first round that agrees fills them."""
 
+        def plan_from(guess: Array, values: Any) -> Any:
+            return guess, self.mdp.plan(values, guess=guess)
+
         @jax.jit
         def one_round(chain: Any, key: Array) -> Any:
             chain, draws = self._posterior.draw(chain, history, key, draws=min(_ROUND, self.draws))
-            return chain, (draws, lax.map(lambda own: self.mdp.plan(own, guess=state["policy"]), draws))
+            _, plans = lax.scan(plan_from, state["policy"], draws, min(_ROUND, self.draws))
+            return chain, (draws, plans)
 
         def unless_agreed(last: Any, number: Any) -> Any:
             (agreed, chain, found), own_key = last, jax.random.fold_in(key, number)
