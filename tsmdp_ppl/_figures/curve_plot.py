@@ -9,7 +9,7 @@ from tsmdp_ppl._figures import styles
 from tsmdp_ppl._results.summary import mean_interval
 from tsmdp_ppl._results.tables import CURVE_LABELS, short_titles
 
-_LEAST_SHOWN = 1e-7  # on a log scale, as a share of the greatest mean
+_LEAST_SHOWN = 1e-7  # on a log scale, as a share of the axis's top
 _MARKER_GAP = 0.2  # as a share of the axes' diagonal
 
 

@@ -10,6 +10,7 @@ from jax import Array
 
 from tsmdp_ppl._jax.flow import when
 from tsmdp_ppl._jax.trees import pytree, static
+from tsmdp_ppl._layout.policy_forms import chances_of
 from tsmdp_ppl._planning import discounted, occupancy, sums
 from tsmdp_ppl._planning.chains import gains_of, visits
 from tsmdp_ppl._planning.elimination import best_in_class, eliminate
@@ -72,7 +73,7 @@ class Planner(abc.ABC):
         """Return the planner and the tables of a policy's chain, and each action's share of the steps."""
         (probs, rewards), graph, taken = tables, self.graph, None
         if policy.dtype.kind != "f":
-            taken, policy = policy, 1.0 * (policy[:, None] == jnp.arange(rewards.shape[1]))
+            taken, policy = policy, 1.0 * chances_of(policy, rewards.shape[1])
         elif graph.timed:
             # An action is chosen at each jump, so its share of the time grows with the wait that it brings.
             policy = jnp.where(policy > 0, policy / probs[..., :-1].sum(axis=-1), 0.0)

@@ -41,17 +41,21 @@ def call_of(model: str) -> tuple[str, dict[str, Any]]:
     return model, {}
 
 
+def options_of(runs: xr.Dataset) -> dict[str, Any]:
+    """Return the options of the runs' learner."""
+    return json.loads(runs.attrs.get("learner_options", "{}")) | {"epochs": runs.attrs["epoch_rule"]}
+
+
 def _settings(table: pd.DataFrame, runs: xr.Dataset) -> dict[tuple[str, ...], dict[str, Any]]:
     """Return the settings by whose they are. Of a truth, only the sites that are one number count."""
     (model, arguments), stated = call_of(runs.attrs["model"]), runs.attrs["truth"]
     truth = json.loads(stated) if stated.startswith("{") else {}
-    options = json.loads(runs.attrs.get("learner_options", "{}")) | {"epochs": runs.attrs["epoch_rule"]}
     of_model = {f"model.{name}": value for name, value in arguments.items()}
     of_model |= {f"truth.{site}": value for site, value in truth.items() if isinstance(value, int | float)}
     found = {
         (model,): of_model,
         (runs.attrs["learner"], *table["task"][:1]): {
-            f"learner.{name}": value for name, value in options.items()
+            f"learner.{name}": value for name, value in options_of(runs).items()
         },
     }
     return {owner: {name: _cell(value) for name, value in own.items()} for owner, own in found.items()}

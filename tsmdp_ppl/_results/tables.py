@@ -1,7 +1,6 @@
 """Runs and sweeps, reshaped into one kind of table."""
 
 import collections
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ import xarray as xr
 
 from tsmdp_ppl._io.runs_file import CURVES, RUNS_FORMAT
 from tsmdp_ppl._io.truths import same_truths, with_truth_ids
-from tsmdp_ppl._results.settings import PREFIXES, call_of, joined
+from tsmdp_ppl._results.settings import PREFIXES, call_of, joined, options_of
 from tsmdp_ppl._util.errors import TSMDPError, unknown
 from tsmdp_ppl._util.files import require_format
 from tsmdp_ppl._util.text import escaped
@@ -164,12 +163,9 @@ def by_learner(runs: xr.Dataset) -> dict[str, xr.Dataset]:
         runs = runs if "learner" in runs.dims else runs.expand_dims("learner")
         parts = [_restored(runs.isel(learner=index)) for index in range(runs.sizes["learner"])]
     return {
-        learner_label(part.attrs["learner"], _options(part), part.attrs.get("delay")): part for part in parts
+        learner_label(part.attrs["learner"], options_of(part), part.attrs.get("delay")): part
+        for part in parts
     }
-
-
-def _options(runs: xr.Dataset) -> dict[str, Any]:
-    return json.loads(runs.attrs.get("learner_options", "{}")) | {"epochs": runs.attrs["epoch_rule"]}
 
 
 def learner_label(name: str, settings: Mapping[str, Any], delay: int | None = None) -> str:
