@@ -99,6 +99,16 @@ def test_a_variant_is_stopped_by_data_that_nothing_explains():
         tp.simulate(BestOf(mdp), truth, horizon=200, seeds=1)
 
 
+@jax.enable_x64(True)
+def test_a_failed_draw_is_hidden_in_the_state_too(gapped):
+    sampler = tp.Sampler(gapped.on_grid(theta=[0.0]))
+    state, values = jax.jit(sampler.draw)(sampler.start(), history_of(row_counts(1, 0, 0)), jax.random.key(0))
+    assert np.isnan(
+        [values["theta"], sampler.values(state)["theta"], jax.jit(sampler.values)(state)["theta"]]
+    ).all()
+    assert sampler.values(sampler.start())["theta"] == 0
+
+
 def test_draws_outside_jit_follow_the_posterior(gapped):
     sampler, history, draws = tp.Sampler(gapped), history_of(row_counts(3, 0, 7)), []
     state = sampler.start()

@@ -89,8 +89,8 @@ class Sampler:
     def values(self, state: SamplerState) -> dict[str, Array]:
         """Return the last draw's values by site. Before the first draw, only their shapes and types mean anything."""
         if is_traced(state):
-            return self._sampler.values(state.last)
-        return to_numpy(_compiled_values(self._sampler, state.last, brief=True))
+            return _last_values(self._sampler, state)
+        return to_numpy(_compiled_values(self._sampler, state, brief=True))
 
     def observe(self, state: SamplerState, step: Step) -> SamplerState:
         """Return the state after a step. It is optional, and saves a large enumeration from reading all the counts."""
@@ -135,20 +135,21 @@ def _draw(sampler: BaseSampler, state: SamplerState, history: History, key: Arra
     state, history = jax.tree.map(jnp.asarray, (state, history))
     if draws.value is None:
         state = sampler.advance(state, history, hashed(key))
-        values = sampler.values(state.last)
-    else:
-        state, drawn = sampler.advance_by(state, history, jax.random.split(hashed(key), draws.value))
-        values = jax.lax.map(sampler.values, drawn)
-    # So that a failed draw cannot pass for one. A discrete site has no NaN.
-    return state, {
+        return state, _last_values(sampler, state)
+    state, drawn = sampler.advance_by(state, history, jax.random.split(hashed(key), draws.value))
+    return state, _unless_failed(state, jax.lax.map(sampler.values, drawn))
+
+
+def _last_values(sampler: BaseSampler, state: SamplerState) -> dict[str, Array]:
+    return _unless_failed(state, sampler.values(state.last))
+
+
+def _unless_failed(state: SamplerState, values: dict[str, Array]) -> dict[str, Array]:
+    """Hide a failed draw, so that it cannot pass for one. A discrete site has no NaN."""
+    return {
         site: jnp.where(state.info.fault > 0, jnp.nan if value.dtype.kind == "f" else -1, value)
         for site, value in values.items()
     }
 
 
-@Compiled
-def _compiled_values(sampler: BaseSampler, drawn: Any) -> dict[str, Array]:
-    return sampler.values(drawn)
-
-
-_compiled_draw = Compiled(_draw)
+_compiled_draw, _compiled_values = Compiled(_draw), Compiled(_last_values)
