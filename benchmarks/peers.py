@@ -4,12 +4,12 @@
 """
 
 import bisect
-import contextlib
 import importlib
-import io
-import json
+import pickle
+import signal
 import subprocess
 import sys
+import tempfile
 import time
 import venv
 from pathlib import Path
@@ -38,11 +38,23 @@ _PACKAGES = {
     ],
 }
 PLANNERS = ["pymdptoolbox", "mdpsolver vi", "mdpsolver mpi", "mdpsolver pi"]
-DISCOUNTERS = ["QuantEcon pi", "QuantEcon mpi", "mdpsolver vi", "mdpsolver mpi", "mdpsolver pi", "mdpax vi"]
+# mdpsolver's "gs" is its Gauss-Seidel update.
+DISCOUNTERS = [
+    "QuantEcon mpi",
+    "mdpsolver mpi",
+    "mdpsolver mpi gs",
+    "mdpsolver vi",
+    "mdpsolver vi gs",
+    "mdpsolver pi",
+    "mdpsolver pi gs",
+    "QuantEcon vi",
+    "QuantEcon pi",
+    "mdpax vi",
+]
 
 
 def ask(job: str, **arguments: Any) -> Any:
-    """The result of the function `job` in the peers' environment."""
+    """Return the result of the function `job` in the peers' environment, or None if it ran out of time."""
     home = _HOME / job
     python = home / "bin" / "python"
     if not (home / "installed").exists():
@@ -50,13 +62,15 @@ def ask(job: str, **arguments: Any) -> Any:
         for packages in _PACKAGES[job]:
             subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
         (home / "installed").touch()
-    request = json.dumps(arguments, default=np.ndarray.tolist)
-    # mdpsolver prints from C++, so the answer is the last line.
-    return json.loads(
-        subprocess.check_output(
-            [python, "-W", "ignore", __file__, job], input=request, text=True
-        ).splitlines()[-1]
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        # Arrays go as plain ones, since the peers' environment cannot import our subclasses.
+        plain = {name: np.asarray(own) if isinstance(own, np.ndarray) else own for name, own in arguments.items()}
+        (file := Path(folder, "job")).write_bytes(pickle.dumps(plain))
+        done = subprocess.run([python, "-W", "ignore", __file__, job, file], stdout=subprocess.DEVNULL)
+        if done.returncode == -signal.SIGALRM:
+            return None
+        done.check_returncode()
+        return pickle.loads(file.read_bytes())
 
 
 def dense(mdp: Any) -> np.ndarray:
@@ -79,7 +93,7 @@ def learn(
     if name == "KLUCRL" and as_published:
         # Its search for the multiplier ends at the far end of the range, where there is no optimism.
         module.search_up = module.search_down
-    table, thresholds = np.array(rewards), np.cumsum(probs, axis=-1).tolist()
+    table, rewards, thresholds = rewards, rewards.tolist(), np.cumsum(probs, axis=-1).tolist()
 
     kind = _told(name, base, table, as_published) if told else base
     earnings, seconds = [], []
@@ -184,7 +198,7 @@ def _mdpsolver(matrices: list[Any], rewards: Any, tolerance: float, algorithm: s
         return [[row.tolist() for row in rows] for rows in zip(*split, strict=True)]
 
     solver = mdpsolver.model()
-    solver.mdp(rewards=rewards, tranMatProbs=by_row("data"), tranMatColumns=by_row("indices"))
+    solver.mdp(rewards=rewards.tolist(), tranMatProbs=by_row("data"), tranMatColumns=by_row("indices"))
     began = time.perf_counter()
     solver.solve(algorithm=algorithm, tolerance=tolerance, criterion="average", parallel=False)
     seconds = time.perf_counter() - began
@@ -192,21 +206,28 @@ def _mdpsolver(matrices: list[Any], rewards: Any, tolerance: float, algorithm: s
 
 
 def discount(
-    name: str, tolerance: float, rate: float, kernels: Any, next_states: Any, rewards: Any
+    name: str, tolerance: float, rate: float, kernels: Any, next_states: Any, rewards: Any, patience: float
 ) -> dict[str, Any]:
-    """As `plan`, for one of DISCOUNTERS at the discount `rate`. Each kernel has its own rewards."""
-    package, method = name.split()
+    """Do what `plan` does, for one of DISCOUNTERS at the discount `rate`. Each kernel has its own rewards.
+
+    The process ends if a solve takes over `patience` seconds. A quick one is repeated, and its least time counts.
+    """
+    package, method = name.split(maxsplit=1)
     prepare = {"QuantEcon": _quantecon, "mdpsolver": _discounted_mdpsolver, "mdpax": _mdpax}[package]
     policies, seconds = [], 0.0
-    for kernel, table in zip(np.array(kernels), np.array(rewards), strict=True):
-        solve = prepare(kernel, np.array(next_states), table, rate, method, tolerance)
-        if package != "mdpsolver":  # The others compile. mdpsolver would start from its last answer.
-            solve()
-        began = time.perf_counter()
-        policy = solve()
-        seconds += time.perf_counter() - began
-        policies.append(np.ravel(policy).tolist())
-    return {"policies": policies, "seconds": seconds}
+    for kernel, table in zip(kernels, rewards, strict=True):
+        times: list[float] = []
+        while len(times) < 5 and sum(times) < 1 / len(kernels):
+            # It is built anew each time, since mdpsolver would start from its last answer.
+            solve = prepare(kernel, next_states, table, rate, method, tolerance)
+            signal.setitimer(signal.ITIMER_REAL, patience)
+            began = time.perf_counter()
+            policy = solve()
+            times.append(time.perf_counter() - began)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        seconds += min(times)
+        policies.append(np.ravel(policy))
+    return {"policies": np.array(policies), "seconds": seconds}
 
 
 def _rows(kernel: Any, next_states: Any) -> Any:
@@ -227,6 +248,8 @@ def _quantecon(
 
     pairs = np.indices(rewards.shape).reshape(2, -1)
     problem = DiscreteDP(rewards.ravel(), _rows(kernel, next_states), rate, *pairs)
+    problem.solve("vi", max_iter=1)  # which compiles
+    problem.solve("mpi", max_iter=1)
     return lambda: problem.solve(method, epsilon=tolerance, max_iter=10**6).sigma
 
 
@@ -244,7 +267,8 @@ def _discounted_mdpsolver(
     solver.mdp(
         rate, rewards.tolist(), tranMatProbs=nested(matrix.data), tranMatColumns=nested(matrix.indices)
     )
-    return lambda: solver.solve(algorithm=method, tolerance=tolerance, parallel=False) or solver.getPolicy()
+    algorithm, update, *_ = *method.split(), "standard"
+    return lambda: solver.solve(algorithm, tolerance, update, parallel=False) or solver.getPolicy()
 
 
 def _mdpax(kernel: Any, next_states: Any, rewards: Any, rate: float, _: str, tolerance: float) -> Any:
@@ -279,6 +303,7 @@ def _mdpax(kernel: Any, next_states: Any, rewards: Any, rate: float, _: str, tol
             return next_states[state[0], action[0], event], rewards[state[0], action[0]]
 
     solver = ValueIteration(Tables(), gamma=rate, epsilon=tolerance, verbose=0)
+    solver.solve(1)  # which compiles
 
     def solve() -> Any:
         solver.values = 0 * solver.values
@@ -288,6 +313,5 @@ def _mdpax(kernel: Any, next_states: Any, rewards: Any, rate: float, _: str, tol
 
 
 if __name__ == "__main__":
-    with contextlib.redirect_stdout(io.StringIO()):
-        answer = {"learn": learn, "plan": plan, "discount": discount}[sys.argv[1]](**json.load(sys.stdin))
-    print(f"\n{json.dumps(answer)}")
+    job, file = {"learn": learn, "plan": plan, "discount": discount}[sys.argv[1]], Path(sys.argv[2])
+    file.write_bytes(pickle.dumps(job(**pickle.loads(file.read_bytes()))))
