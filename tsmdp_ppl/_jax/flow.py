@@ -45,6 +45,17 @@ def replaced(table: Array, index: tuple[Array, ...], value: Array) -> Array:
     return lax.dynamic_update_slice(table, value[(None,) * len(index)], corner, allow_negative_indices=False)
 
 
+def taken(table: Array, places: Array) -> Array:
+    """Return `table[places]` for places that are known to be in range, without the cost of checking them."""
+    return table.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def maxima(*vectors: Array) -> Any:
+    """Return the largest entry of each vector. One pass over them all is several times as quick as XLA's `max` of each."""
+    lowest = (np.float64(-np.inf),) * len(vectors)
+    return lax.reduce(vectors, lowest, lambda ones, others: tuple(map(lax.max, ones, others)), (0,))
+
+
 def added(table: Any, index: tuple[Any, ...], amount: Any) -> Any:
     """Return the table with `amount` added at `index`. In NumPy, those may be arrays of many."""
     if is_traced((table, index)):

@@ -11,7 +11,7 @@ from jax import Array
 from tsmdp_ppl._jax.flow import when
 from tsmdp_ppl._jax.trees import pytree, static
 from tsmdp_ppl._layout.policy_forms import chances_of
-from tsmdp_ppl._planning import discounted, occupancy, sums
+from tsmdp_ppl._planning import discounted, occupancy, sums, sweeps
 from tsmdp_ppl._planning.chains import gains_of, visits
 from tsmdp_ppl._planning.elimination import best_in_class, eliminate
 from tsmdp_ppl._planning.graph import Occupancy, Optimum, Plan, PlanningGraph, Tables
@@ -188,7 +188,15 @@ class DiscountedSum(Planner):
     terminal: Array | None  # [S], or None if no state is
 
     def plan(self, tables: Tables, guess: Array) -> Optimum:
-        found = discounted.plan(self.graph, problem := self._problem(tables), guess)
+        return self._with_level(problem := self._problem(tables), discounted.plan(self.graph, problem, guess))
+
+    def sweep(self, tables: Tables, start: sweeps.Estimate | None) -> tuple[Optimum, sweeps.Estimate]:
+        """Plan without elimination, from the last estimate of a similar MDP if there is one. It may stall."""
+        problem = self._problem(tables)
+        found, estimate = sweeps.plan(self.graph, problem, start or sweeps.from_nothing(self.graph, problem.rewards))
+        return self._with_level(problem, found), estimate
+
+    def _with_level(self, problem: sums.Problem, found: Optimum) -> Optimum:
         values = found.values + problem.level / (1 - self.discount)
         return found._replace(values=values, value_function=values)
 

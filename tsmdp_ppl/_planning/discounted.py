@@ -15,10 +15,8 @@ from tsmdp_ppl._planning import sums
 from tsmdp_ppl._planning.graph import Optimum, PlanningGraph, duplicates
 from tsmdp_ppl._planning.improvement import Search, most_rounds, policy_iteration, until_stable
 from tsmdp_ppl._planning.iteration import mean_change
-from tsmdp_ppl._planning.sums import ROUNDING, Problem, Sums
+from tsmdp_ppl._planning.sums import ROUNDING, VERIFIED_LOSS, Problem, Sums
 
-# No action may beat a verified policy's by more than this share of the latter's largest reward, rounding included.
-_VERIFIED_LOSS = 1e-6
 _FIRST_BACKUPS = 30
 
 
@@ -74,7 +72,7 @@ def _compare(graph: PlanningGraph, problem: Problem, policy: Array, found: Sums)
     duplicate, paid = duplicates(graph, problem.weights, policy), problem.rewards[rows, policy][:, None]
     advantage = jnp.where(duplicate, problem.rewards - paid, advantage)
     noise = jnp.where(duplicate, ROUNDING * abs(paid) + problem.given_rounding, noise)
-    tolerated = _VERIFIED_LOSS * jnp.max(abs(problem.rewards) * own) + 2 * problem.given_rounding
+    tolerated = VERIFIED_LOSS * jnp.max(abs(problem.rewards) * own) + 2 * problem.given_rounding
     better, tied = ~own & (advantage > noise), own | (abs(advantage) <= noise)
     improved = jnp.where(better.any(axis=1), jnp.where(better, advantage, -jnp.inf).argmax(axis=1), policy)
     sound = jnp.where(own, abs(advantage) <= noise + tolerated, advantage + noise <= tolerated)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.sparse.linalg import bicgstab
 
+from tsmdp_ppl._jax.flow import taken
 from tsmdp_ppl._planning.chains import input_rounding
 from tsmdp_ppl._planning.graph import Optimum, PlanningGraph
 from tsmdp_ppl._planning.improvement import Search, policy_iteration
@@ -19,7 +20,7 @@ from tsmdp_ppl._planning.improvement import Search, policy_iteration
 _RESIDUAL = 1e-11
 _TIE = 1e-9
 _KRYLOV_STEPS = 1000
-_FEW_SLOTS = 12
+FEW_SLOTS = 12
 _RESCUE_BACKUPS = 1000
 _MAX_RESCUES = 12
 _ROUGH_ROUNDS, _MAX_ROUNDS = 30, 230
@@ -37,15 +38,12 @@ def mean_change(probs: Array, successors: Array) -> Callable[[Array], Array]:
     Slot by slot and with unchecked indices, it is five times as quick as a sum over the last axis.
     """
     probs, successors = jnp.moveaxis(probs, -1, 0), jnp.moveaxis(successors, -1, 0).astype("int32")
-    few = len(probs) <= _FEW_SLOTS
+    few = len(probs) <= FEW_SLOTS
     parts = list(zip(probs, successors, strict=True)) if few else [(probs, successors)]
 
     def change(values: Array) -> Array:
         here = values.reshape(-1, *[1] * (probs.ndim - 2))
-        terms = [
-            chances * (values.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False) - here)
-            for chances, places in parts
-        ]
+        terms = [chances * (taken(values, places) - here) for chances, places in parts]
         return sum(terms[1:], terms[0]) if few else terms[0].sum(axis=0)
 
     return change

@@ -1,6 +1,7 @@
 """One known MDP on its planner's graph, to be planned and evaluated for its reward or for any other table."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,24 @@ from tsmdp_ppl._jax.trees import picked, to_numpy
 from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.mdp import MDP, layout_of
 from tsmdp_ppl._planning import factorised
-from tsmdp_ppl._planning.criteria import Average, Planner
-from tsmdp_ppl._planning.graph import Occupancy, no_plan, planned, unplanned
+from tsmdp_ppl._planning.criteria import Average, DiscountedSum, Planner
+from tsmdp_ppl._planning.graph import Occupancy, Optimum, Tables, no_plan, planned, unplanned
 from tsmdp_ppl._planning.planner import (
     plan,
     planner_for,
     require_evaluated,
     starting_afresh,
+    sweeper_for,
     usual_lanes,
 )
 from tsmdp_ppl._util.errors import TSMDPError
 
 _with_head_start, _evaluate = Compiled(Average.plan), Compiled(Planner.evaluate)
+
+
+@Compiled
+def _sweep(planner: DiscountedSum, tables: Tables) -> Optimum:
+    return planner.sweep(tables, None)[0]
 
 
 @Compiled
@@ -37,12 +44,23 @@ class KnownMDP:
         if not isinstance(mdp, MDP):
             raise TSMDPError(f"{caller} needs an MDP, such as family.at(...), not a {type(mdp).__name__}")
         self.mdp, (self.layout, self._probs) = mdp, _without_zeros(mdp)
-        self.planner = planner_for(self.layout, self._probs > 0)
+
+    @functools.cached_property
+    def planner(self) -> Planner:
+        return planner_for(self.layout, self._probs > 0)
+
+    @functools.cached_property
+    def _sweeper(self) -> DiscountedSum | None:
+        return sweeper_for(self.layout, self._probs > 0)
 
     def optimum(self, rewards: np.ndarray) -> Any:
         """Return the `Optimum` in NumPy, whether it is verified or not."""
-        planner, tables = self.planner, planned(self.layout, self._probs, rewards, self.mdp.rates)
-        graph, lanes = planner.graph, usual_lanes(self.layout)
+        tables = planned(self.layout, self._probs, rewards, self.mdp.rates)
+        if self._sweeper:
+            if not (found := to_numpy(_sweep(self._sweeper, tables))).unverified.any():
+                return found
+            self._sweeper = None
+        planner, graph, lanes = self.planner, self.planner.graph, usual_lanes(self.layout)
         if isinstance(planner, Average) and planner.thin and (start := factorised.head_start(graph, *tables)):
             # Elimination is now unlikely to be needed, and compiling it would take most of the time.
             iterating = dataclasses.replace(planner, graph=dataclasses.replace(graph, ordering=None))

@@ -1,5 +1,6 @@
 """Planning, and evaluating a policy, at many values of the parameters."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +13,10 @@ from tsmdp_ppl._jax.blocks import Lanes, block_of, pack, unpack
 from tsmdp_ppl._jax.compiler import Compiled
 from tsmdp_ppl._jax.memo import memoized
 from tsmdp_ppl._jax.trees import Static, picked, pytree, to_numpy
+from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.batch import map_members
 from tsmdp_ppl._model.family import Family, row
+from tsmdp_ppl._model.program import Program
 from tsmdp_ppl._planning.criteria import Planner
 from tsmdp_ppl._planning.evaluation import total, weighted
 from tsmdp_ppl._planning.graph import Occupancy, Plan, Tables, no_plan, unplanned
@@ -27,6 +30,7 @@ from tsmdp_ppl._planning.members import (
     used_slots,
 )
 from tsmdp_ppl._planning.planner import plan, require_evaluated, starting_afresh, usual_lanes
+from tsmdp_ppl._planning.sweeps import Estimate
 from tsmdp_ppl._util.checks import require_memory
 
 SUBSAMPLE = 200  # the draws on which a search tries each policy, and the most that go through one call
@@ -75,10 +79,33 @@ class Members:
         self._kept: dict[int, Tables] = {}
 
     def plans(self, *, gaps: bool = False, advantages: bool = False) -> Plans:
-        """Plan each member. A draw starts from an earlier draw's policy, and a finite family's member afresh."""
-        layout, found = self._family.layout, []
+        """Plan each member. A draw starts from an earlier draw's plan, and a finite family's member afresh."""
+        layout = self._family.layout
         numbers = (1 + gaps + advantages) * (layout.length or 1) * layout.allowed.size + layout.shape[0]
         require_memory(self._size * numbers, f"planning for {self._size:,} parameter values", "use fewer")
+        may_sweep = layout.discount < 1 and self._planner.graph.wide and not self._lanes
+        return (may_sweep and self._swept(gaps, advantages)) or self._by_planner(gaps, advantages)
+
+    def _swept(self, gaps: bool, advantages: bool) -> Plans | None:
+        """Return the plans by modified policy iteration, or None as soon as that stalls on one of them."""
+        family, graph, found = self._family, self._planner.graph, []
+        # Members that are near in one parameter tend to have nearly one solution.
+        entries = [column.reshape(self._size, -1)[:, :1] for column in self._values.values()]
+        order = np.lexsort(np.hstack([np.zeros((self._size, 1)), *entries[::-1]]).T)
+        estimate: Any = Estimate(np.zeros(len(graph.allowed)), np.where(family.layout.allowed, 0.0, -np.inf))
+        planner = dataclasses.replace(self._planner, graph=dataclasses.replace(graph, ordering=None))
+        shared = used_slots(family, bool(family.grids)), self._given(self._factors or ()), self._factors or None
+        for start in range(0, self._size, self._length):
+            values = row(self._values, order[np.minimum(start + np.arange(self._length), self._size - 1)])
+            job = Static((self._length, gaps, advantages))
+            estimate, plans = _sweep(family.layout, family.program, job, planner, shared, values, estimate)
+            found.append(to_numpy(plans))
+            if not found[-1].verified.all():
+                return None
+        return picked(jax.tree.map(lambda *parts: np.concatenate(parts), *found), np.argsort(order))
+
+    def _by_planner(self, gaps: bool, advantages: bool) -> Plans:
+        layout, found = self._family.layout, []
         lanes, afresh = self._lanes or usual_lanes(layout), starting_afresh(self._planner)
         last, planner, program = block_of([no_plan(layout)], lanes.width), afresh, None
         for size, tables in self._tables():
@@ -165,6 +192,24 @@ class Members:
     def _given(self, names: Iterable[str]) -> dict[str, np.ndarray]:
         tables = self._family.measure_tables
         return {name: tables[name] for name in names if name in tables and name != "reward"}
+
+
+@Compiled
+def _sweep(
+    layout: Layout, program: Program, job: Static, planner: Any, shared: Any, values: Any, start: Estimate
+) -> tuple[Estimate, Plans]:
+    """Make each member's tables and plan it, so that no stack of tables is ever stored."""
+    (length, gaps, advantages), (slots, given, factors) = job.value, shared
+
+    def one(estimate: Estimate, own: Any) -> tuple[Estimate, Plans]:
+        member = program.at_values(own)
+        tables = priced_tables(layout, member, slots, given, factors) if factors else member_tables(layout, member, slots)
+        found, estimate = planner.sweep(tables, estimate)
+        summary = found.policy, planner.graph.from_start(found.values), ~found.unverified.any()
+        asked = found.gaps if gaps else None, -found.gaps if advantages else None
+        return estimate, Plans(*summary, found.optimal, found.values, *asked)
+
+    return lax.scan(one, start, values, length)
 
 
 @Compiled

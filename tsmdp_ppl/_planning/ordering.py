@@ -46,6 +46,19 @@ def schedule(layout: Layout, possible: np.ndarray) -> EliminationOrder:
     return EliminationOrder(order, step, lane, np.arange(width), cell)
 
 
+def width_at_middle(layout: Layout, possible: np.ndarray) -> int:
+    """Return a quick guess at the width: the fewer of either half's states that a move joins to the other half.
+
+    It is too high for a narrow graph whose states are numbered in an odd order.
+    """
+    states, actions, slots = layout.shape
+    lower = np.arange(states) < states // 2
+    crossing = np.flatnonzero(((layout.next_states < states // 2) != lower[:, None, None]) & possible)
+    joined = np.zeros(states, dtype=bool)
+    joined[crossing // (actions * slots)] = joined[layout.next_states.flat[crossing]] = True
+    return int(min(np.sum(joined & lower), np.sum(joined & ~lower)))
+
+
 def _candidate_orders(graph: csr_array) -> list[np.ndarray]:
     natural = np.arange(graph.shape[0])
     # Hubs, such as the states that a reset leads to, would hide the band that the rest forms.

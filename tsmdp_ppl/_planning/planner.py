@@ -23,7 +23,7 @@ from tsmdp_ppl._planning.criteria import (
 )
 from tsmdp_ppl._planning.dead_ends import exits
 from tsmdp_ppl._planning.graph import PlanningGraph
-from tsmdp_ppl._planning.ordering import schedule
+from tsmdp_ppl._planning.ordering import schedule, width_at_middle
 from tsmdp_ppl._util.checks import fits_in_memory, require_memory
 from tsmdp_ppl._util.errors import TSMDPError
 
@@ -55,9 +55,8 @@ def planner_for(
     possible, ordering, wide, width = possible & ~layout.terminal[:, None, None], None, False, 0
     ways_out: Any = exits(layout, possible) if layout.open_ended else None
     if not layout.length:
-        (states, _, slots), ordering = layout.shape, schedule(layout, possible)
-        width, plans = len(ordering.lanes), _MANY_PLANS if for_draws else 1
-        costly = width**2 > _PRODUCTS * slots and plans * states * width**2 > _CHEAP_ELIMINATION
+        states, ordering = layout.shape[0], schedule(layout, possible)
+        costly = _is_costly(layout, width := len(ordering.lanes), _MANY_PLANS if for_draws else 1)
         # Only elimination tells a policy that never ends from one that is slow to.
         wide = may_iterate and costly and layout.policies is None and not layout.open_ended
         if not wide:
@@ -67,9 +66,7 @@ def planner_for(
                 "use fewer states, or fewer successors for each",
             )
         ordering = ordering if fits_in_memory(WORKING_COPIES * states * width) else None
-    arrays: Any = layout.next_states, layout.allowed, layout.start_state, layout.start_probs, ordering
-    graph = PlanningGraph(*arrays, wide=wide, timed=layout.ticks)  # type: ignore[misc]
-    ends: Any = layout.discount, layout.terminal if layout.terminal.any() else None
+    graph, ends = _graph(layout, ordering, wide), _ends(layout)
     planner: Planner
     if layout.length:
         planner = FiniteHorizon(graph, False, ends[0], ends[1], layout.length)
@@ -82,6 +79,28 @@ def planner_for(
     else:
         planner = Average(graph, False, factorised.suits(graph, width))
     return jax.device_put(to_numpy(planner))
+
+
+def sweeper_for(layout: Layout, possible: np.ndarray) -> DiscountedSum | None:
+    """Return a planner that can only `sweep`, if there is a discount and the graph looks wide before it is ordered."""
+    if layout.discount == 1 or layout.length or not _is_costly(layout, width_at_middle(layout, possible), 1):
+        return None
+    return jax.tree.map(np.asarray, DiscountedSum(_graph(layout, None, True), False, *_ends(layout)))
+
+
+def _is_costly(layout: Layout, width: int, plans: int) -> bool:
+    """Tell whether iteration should beat so many eliminations with a front of this width."""
+    states, _, slots = layout.shape
+    return width**2 > _PRODUCTS * slots and plans * states * width**2 > _CHEAP_ELIMINATION
+
+
+def _graph(layout: Layout, ordering: Any, wide: bool) -> PlanningGraph:
+    arrays: Any = layout.next_states.astype(np.int32), layout.allowed, layout.start_state, layout.start_probs, ordering
+    return PlanningGraph(*arrays, wide=wide, timed=layout.ticks)  # type: ignore[misc]
+
+
+def _ends(layout: Layout) -> tuple[Any, Any]:
+    return layout.discount, layout.terminal if layout.terminal.any() else None
 
 
 def starting_afresh(planner: Planner) -> Planner:

@@ -176,15 +176,10 @@ def solve_quietly(mdp: MDP) -> Solution:
 
 def _solution(known: KnownMDP) -> Solution:
     mdp, layout, result = known.mdp, known.layout, known.optimum(known.mdp.rewards)
-    graph, values, value_function, unverified = (
-        known.planner.graph,
-        result.values,
-        result.value_function,
-        result.unverified,
-    )
+    values, value_function, unverified = result.values, result.value_function, result.unverified
     if layout.open_ended:
         _require_ending(mdp, values, result.optimal, unverified)
-    if unverified.any() and graph.wide and graph.ordering is None:
+    if unverified.any() and known.planner.graph.wide and known.planner.graph.ordering is None:
         raise TSMDPError(f"no policy could be verified as optimal: {TOO_WIDE}")
     if unverified.any():
         cause = (

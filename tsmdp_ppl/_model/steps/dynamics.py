@@ -13,6 +13,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from tsmdp_ppl._jax.folding import Evaluation
+from tsmdp_ppl._jax.jaxprs import sources, trace
 from tsmdp_ppl._jax.trees import is_traced
 from tsmdp_ppl._model.amounts import Amounts
 from tsmdp_ppl._model.mdp import describe
@@ -70,6 +71,8 @@ def dynamics(
     sizes = remembered(lambda: stepper.sizes(sites))
     slots = remembered(lambda: Slots(rows, stepper.successors(sizes), stepper.shown(sizes)))
 
+    is_shared = remembered(lambda: slots.patterns is not None and stepper.has_one_law(sizes))
+
     def outcomes() -> Outcomes:
         return Outcomes(*rows.map(stepper.each_outcome(sizes, functools.partial(_weighed, sizes))))
 
@@ -93,7 +96,7 @@ def dynamics(
     )
     emit(
         facts,
-        slots.merged(chances),
+        slots.merged(chances[0, 0] if is_shared else chances),
         rewards,
         Amounts(chances, {}, measures | {"reward": payoffs}),
         sound,
@@ -250,6 +253,12 @@ class _Stepper:
         remedy = "let the parameter set chances, and not the number of values"
         what = f"the range of the noise {name!r}"
         return self.rows.constant(self.each_outcome(earlier, read), what, remedy).max((0, 1, 2))
+
+    def has_one_law(self, sizes: _Sizes) -> bool:
+        """Tell whether the outcomes' chances are sure to be the same in every state and under every action."""
+        values = self.rows.values(0, 0)
+        traced, _ = trace(self.each_outcome(sizes, functools.partial(_chance, sizes)), values)
+        return not sources(traced, list(values))[0]
 
     def successors(self, sizes: _Sizes) -> np.ndarray:
         def successor(taken: _Taken) -> Array:

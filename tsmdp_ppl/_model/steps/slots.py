@@ -1,5 +1,6 @@
 """The slots into which the outcomes of each row of a step model are merged."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from tsmdp_ppl._jax.flow import taken
 from tsmdp_ppl._layout.variables import Variable
 from tsmdp_ppl._model.steps.rows import OUT_OF_RANGE, UNUSED, Rows
 from tsmdp_ppl._util.checks import first
@@ -15,6 +17,7 @@ from tsmdp_ppl._util.errors import TSMDPError
 
 # Up to this many slots, a masked sum for each is faster than a scatter.
 _FEW_SLOTS = 8
+_ROWS_FOR_A_PATTERN = 8
 _DIGITS = 12  # beyond these, two observed values differ only by rounding
 
 
@@ -54,7 +57,10 @@ class Slots:
         self.observed = tuple(variable for variable, _ in coded)
 
     def merged(self, weights: Array) -> Array:
-        """[S, A, K]: the total of `weights[S, A, O]` in each slot."""
+        """Return `[S, A, K]`: the total of `weights[S, A, O]` in each slot.
+
+        If there are `patterns`, weights that all the rows share may be given as `[O]`.
+        """
         width = self.next_states.shape[-1]
         if width <= _FEW_SLOTS:
             belongs = jnp.asarray(self.of_outcome)[..., None, :] == jnp.arange(width)[:, None]
@@ -63,7 +69,24 @@ class Slots:
         def of_row(weights: Array, slots: Array) -> Array:
             return jax.ops.segment_sum(weights, slots, width)
 
+        if weights.ndim == 1:
+            patterns, pattern_of_row = self.patterns
+            return taken(jax.vmap(of_row, (None, 0))(weights, jnp.asarray(patterns)), pattern_of_row)
         return jax.vmap(jax.vmap(of_row))(weights, jnp.asarray(self.of_outcome))
+
+    @functools.cached_property
+    def patterns(self) -> Any:
+        """The distinct rows `[U, O]` of `of_outcome`, and which of them each row `[S, A]` is.
+
+        It is None unless merging those alone would save much.
+        """
+        if self.next_states.shape[2] <= _FEW_SLOTS:
+            return None
+        rows, numbers = self.of_outcome.reshape(-1, self.of_outcome.shape[2]), dict[bytes, int]()
+        pattern = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in rows], dtype=np.int32)
+        if _ROWS_FOR_A_PATTERN * len(numbers) > len(rows):
+            return None
+        return rows[np.unique(pattern, return_index=True)[1]], pattern.reshape(self.rows.allowed.shape)
 
     def leaks(self, weights: Array, scale: Any = 1.0) -> Any:
         """[S, A, O]: the outcomes that lead out of range, with more weight than the rounding of `scale`."""

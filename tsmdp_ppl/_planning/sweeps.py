@@ -1,0 +1,116 @@
+"""Modified policy iteration under a discount, which needs no order of the states and no exact evaluation.
+
+Each round takes the greedy policy, and moves the values towards that policy's own by some *sweeps* over the states
+(Puterman, Markov Decision Processes, section 6.5). If then no state's best action changes its value by more than d,
+the values are within d / (1 - discount) of the optimal ones. So the last round verifies the plan by itself.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from tsmdp_ppl._jax.flow import taken, when
+from tsmdp_ppl._planning import sums
+from tsmdp_ppl._planning.graph import Optimum, PlanningGraph
+from tsmdp_ppl._planning.iteration import FEW_SLOTS, mean_change
+from tsmdp_ppl._planning.sums import ROUNDING, TIE, VERIFIED_LOSS, Problem
+
+# The policy changes less and less, so each round has more sweeps than the last.
+_FIRST_SWEEPS, _MORE_SWEEPS = 20, 4
+# These take about as long as ordering the graph, which is what follows a failure.
+_MOST_ROUNDS = 30
+# From this round on, BiCGSTAB is tried if the last one did not shrink the residual tenfold.
+_FIRST_KRYLOV_ROUND, _KRYLOV_STEPS = 6, 40
+_DAMPING = 0.95  # A full stride would let a periodic chain oscillate.
+
+
+class Estimate(NamedTuple):
+    """Where a search stands. It can start from the end of a search in a similar MDP."""
+
+    relative: Array  # [S] the values, less any part that they all share
+    advantages: Array  # [S, A] Q - V for those
+
+
+class _Round(NamedTuple):
+    estimate: Estimate
+    accuracy: sums.Accuracy
+    shared: Array  # [] the part of the best advantages that a constant added to the values would remove
+    number: Array  # []
+    pause: Array  # [] the first round that may try BiCGSTAB
+
+
+def from_nothing(graph: PlanningGraph, rewards: Array) -> Estimate:
+    return Estimate(jnp.zeros(len(rewards)), jnp.where(graph.allowed, rewards, -jnp.inf))
+
+
+def plan(graph: PlanningGraph, problem: Problem, start: Estimate) -> tuple[Optimum, Estimate]:
+    """Return the optimum, as `discounted.plan` does, and the last estimate. If the search stalls, it is unverified."""
+    states, actions = graph.allowed.shape
+    rows = jnp.arange(states, dtype="int32")
+    # No sweep is spent on the chance of staying that all the rows have in common.
+    leaving = _by_row(graph, problem, lambda successors: successors != rows[:, None])
+    leaving = (leaving + problem.ending[:, None]).ravel()
+    stride = _DAMPING / leaving[leaving.argmax()]  # which XLA finds sooner than the maximum
+    ending = problem.ending if problem.has_terminal else problem.ending[0]
+    paid = from_nothing(graph, problem.rewards).advantages
+
+    def one_round(last: _Round) -> _Round:
+        relative, advantages = last.estimate
+        greedy = rows * actions + advantages.argmax(axis=1).astype("int32")
+
+        def own(table: Array) -> Array:
+            return taken(table.reshape(-1, *table.shape[2:]), greedy)
+
+        best, reward = own(advantages), own(problem.rewards)
+        shared = jnp.zeros(()) if problem.has_terminal else best[graph.start_state]
+        accuracy = sums.accuracy(problem, reward, relative + shared / ending, best - shared, abs(relative))
+        # The first advantages may be another MDP's.
+        accuracy = accuracy._replace(solved=accuracy.solved & (last.number > 0))
+
+        def improve(_: Any) -> tuple[Estimate, Array]:
+            change = mean_change(own(problem.weights), own(graph.next_states))
+
+            def leap(_: Any) -> tuple[Array, Array]:
+                values, helped = sums.krylov_step(problem, change, reward, relative, _KRYLOV_STEPS)
+                values = values if problem.has_terminal else values - values[graph.start_state]
+                return values, jnp.where(helped, 0, 2 * last.number)
+
+            def sweep(_: Array, values: Array) -> Array:
+                return values + stride * (reward + change(values) - ending * values)
+
+            slow = (last.number >= last.pause) & (accuracy.error > last.accuracy.error / 10)
+            values, pause = when(slow, leap, (relative, last.pause))
+            values = lax.fori_loop(0, _FIRST_SWEEPS + _MORE_SWEEPS * last.number, sweep, values)
+            ahead = _by_row(graph, problem, lambda successors: taken(values, successors) - values[:, None])
+            return Estimate(values, paid + ahead - (ending * values)[:, None]), pause
+
+        estimate, pause = when(~accuracy.solved, improve, (last.estimate, last.pause))
+        return _Round(estimate, accuracy, shared, last.number + 1, pause)
+
+    none = jnp.zeros(())
+    (relative, advantages), (solved, _, income, scale), shared, *_ = lax.while_loop(
+        lambda last: ~last.accuracy.solved & (last.number < _MOST_ROUNDS),
+        one_round,
+        _Round(start, sums.Accuracy(none > 0, none, none, none), none, jnp.array(0), jnp.array(_FIRST_KRYLOV_ROUND)),
+    )
+    values, gaps = relative + shared / ending, shared - advantages
+    noise = TIE * scale + 2 * ROUNDING * abs(relative)
+    tied = gaps <= noise[:, None] + problem.given_rounding
+    unverified = ~(solved & (noise <= VERIFIED_LOSS * income))
+    found = Optimum(tied.argmax(axis=1), values, values, jnp.where(tied, 0.0, gaps), tied, unverified)
+    return found, Estimate(relative, advantages)
+
+
+def _by_row(graph: PlanningGraph, problem: Problem, function: Callable[[Array], Array]) -> Array:
+    """Return `[S, A]`: the sum over the slots of their weights times a function of their successors `[S, A]`."""
+
+    def term(weights: Array, successors: Array) -> Array:
+        return weights * function(successors)
+
+    if (slots := graph.next_states.shape[2]) > FEW_SLOTS:
+        return jax.vmap(term, 2, 2)(problem.weights, graph.next_states).sum(axis=2)
+    terms = [term(problem.weights[..., slot], graph.next_states[..., slot]) for slot in range(slots)]
+    return sum(terms[1:], terms[0])
