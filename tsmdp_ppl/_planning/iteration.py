@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.sparse.linalg import bicgstab
 
-from tsmdp_ppl._jax.flow import taken
+from tsmdp_ppl._jax.flow import maxima, taken
 from tsmdp_ppl._planning.chains import input_rounding
 from tsmdp_ppl._planning.graph import Optimum, PlanningGraph
 from tsmdp_ppl._planning.improvement import Search, policy_iteration
@@ -28,7 +28,9 @@ _ROUGH_ROUNDS, _MAX_ROUNDS = 30, 230
 
 def centred(graph: PlanningGraph, rewards: Array) -> tuple[Array, Array]:
     """Return the rewards less the one nearest to zero, and that one. None grows more than twofold."""
-    level = rewards.ravel()[jnp.where(graph.allowed, jnp.abs(rewards), jnp.inf).argmin()]
+    sides = (jnp.where(graph.allowed & (own <= 0), own, -jnp.inf).ravel() for own in (rewards, -rewards))
+    below, above = maxima(*sides)
+    level = jnp.where(below >= above, below, -above)
     return rewards - level, level
 
 

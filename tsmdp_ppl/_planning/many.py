@@ -37,6 +37,7 @@ SUBSAMPLE = 200  # the draws on which a search tries each policy, and the most t
 _NUMBERS_IN_A_CALL, _NUMBERS_KEPT = 2**24, 2**25
 # Members share the cost of each step of an elimination, so a call may hold more numbers in order to take a few.
 _FEW, _NUMBERS_FOR_A_FEW = 8, 2**27
+_SLOTS_IN_A_SWEEP = 2**22  # of all the members in one call
 _FOR_GOOD = 1e6  # the steps for which a lasting change of the gain counts, beside the bias
 
 
@@ -95,9 +96,10 @@ class Members:
         estimate: Any = Estimate(np.zeros(len(graph.allowed)), np.where(family.layout.allowed, 0.0, -np.inf))
         planner = dataclasses.replace(self._planner, graph=dataclasses.replace(graph, ordering=None))
         shared = used_slots(family, bool(family.grids)), self._given(self._factors or ()), self._factors or None
-        for start in range(0, self._size, self._length):
-            values = row(self._values, order[np.minimum(start + np.arange(self._length), self._size - 1)])
-            job = Static((self._length, gaps, advantages))
+        length = max(1, min(_SLOTS_IN_A_SWEEP // graph.next_states.size, SUBSAMPLE))
+        for start in range(0, self._size, length):
+            values = row(self._values, order[np.minimum(start + np.arange(length), self._size - 1)])
+            job = Static((length, gaps, advantages))
             estimate, plans = _sweep(family.layout, family.program, job, planner, shared, values, estimate)
             found.append(to_numpy(plans))
             if not found[-1].verified.all():

@@ -101,7 +101,8 @@ def accuracy(problem: Problem, reward: Array, values: Array, residual: Array, ro
     A residual may be repeated at every step, so it must be small beside the income. That is far below the rewards
     if they come to an end and the discount is near 1.
     """
-    residual, reward = abs(residual), abs(reward)
+    # XLA's maximum may skip a NaN.
+    residual, reward = jnp.where(jnp.isfinite(residual), abs(residual), jnp.inf), abs(reward)
     error, unexplained, largest, highest, *negatives = maxima(
         residual,
         residual - 2.0**-48 * rounded,
@@ -114,7 +115,7 @@ def accuracy(problem: Problem, reward: Array, values: Array, residual: Array, ro
     least_ending, smallest, least_income = map(jnp.negative, negatives)
     income = least_ending * highest
     scale = jnp.minimum(jnp.minimum(largest, 1e3 * jnp.maximum(least_income, smallest)), 1e2 * income)
-    solved = (unexplained <= _RESIDUAL * scale) & (error <= 1e2 * _RESIDUAL * income)
+    solved = (unexplained <= _RESIDUAL * scale) & (error <= 1e2 * _RESIDUAL * income) & (error < jnp.inf)
     return Accuracy(solved, error, income, scale)
 
 

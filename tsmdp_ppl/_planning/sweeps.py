@@ -50,10 +50,6 @@ def plan(graph: PlanningGraph, problem: Problem, start: Estimate) -> tuple[Optim
     """Return the optimum, as `discounted.plan` does, and the last estimate. If the search stalls, it is unverified."""
     states, actions = graph.allowed.shape
     rows = jnp.arange(states, dtype="int32")
-    # No sweep is spent on the chance of staying that all the rows have in common.
-    leaving = _by_row(graph, problem, lambda successors: successors != rows[:, None])
-    leaving = (leaving + problem.ending[:, None]).ravel()
-    stride = _DAMPING / leaving[leaving.argmax()]  # which XLA finds sooner than the maximum
     ending = problem.ending if problem.has_terminal else problem.ending[0]
     paid = from_nothing(graph, problem.rewards).advantages
 
@@ -71,7 +67,11 @@ def plan(graph: PlanningGraph, problem: Problem, start: Estimate) -> tuple[Optim
         accuracy = accuracy._replace(solved=accuracy.solved & (last.number > 0))
 
         def improve(_: Any) -> tuple[Estimate, Array]:
-            change = mean_change(own(problem.weights), own(graph.next_states))
+            weights, successors = own(problem.weights), own(graph.next_states)
+            change = mean_change(weights, successors)
+            # No sweep is spent on the chance of staying that all the states have in common.
+            leaving = ending + _over_slots(weights, successors, lambda ahead: ahead != rows)
+            stride = _DAMPING / leaving[leaving.argmax()]  # which XLA finds sooner than the maximum
 
             def leap(_: Any) -> tuple[Array, Array]:
                 values, helped = sums.krylov_step(problem, change, reward, relative, _KRYLOV_STEPS)
@@ -84,8 +84,8 @@ def plan(graph: PlanningGraph, problem: Problem, start: Estimate) -> tuple[Optim
             slow = (last.number >= last.pause) & (accuracy.error > last.accuracy.error / 10)
             values, pause = when(slow, leap, (relative, last.pause))
             values = lax.fori_loop(0, _FIRST_SWEEPS + _MORE_SWEEPS * last.number, sweep, values)
-            ahead = _by_row(graph, problem, lambda successors: taken(values, successors) - values[:, None])
-            return Estimate(values, paid + ahead - (ending * values)[:, None]), pause
+            gained = _over_slots(problem.weights, graph.next_states, lambda ahead: taken(values, ahead) - values[:, None])
+            return Estimate(values, paid + gained - (ending * values)[:, None]), pause
 
         estimate, pause = when(~accuracy.solved, improve, (last.estimate, last.pause))
         return _Round(estimate, accuracy, shared, last.number + 1, pause)
@@ -104,13 +104,12 @@ def plan(graph: PlanningGraph, problem: Problem, start: Estimate) -> tuple[Optim
     return found, Estimate(relative, advantages)
 
 
-def _by_row(graph: PlanningGraph, problem: Problem, function: Callable[[Array], Array]) -> Array:
-    """Return `[S, A]`: the sum over the slots of their weights times a function of their successors `[S, A]`."""
+def _over_slots(weights: Array, successors: Array, function: Callable[[Array], Array]) -> Array:
+    """Return the sum, along the last axis, of the weights times a function of their successors.
 
-    def term(weights: Array, successors: Array) -> Array:
-        return weights * function(successors)
-
-    if (slots := graph.next_states.shape[2]) > FEW_SLOTS:
-        return jax.vmap(term, 2, 2)(problem.weights, graph.next_states).sum(axis=2)
-    terms = [term(problem.weights[..., slot], graph.next_states[..., slot]) for slot in range(slots)]
+    Unlike `mean_change`, it does not first copy the tables into the order that suits many uses.
+    """
+    if (slots := weights.shape[-1]) > FEW_SLOTS:
+        return jnp.sum(weights * jax.vmap(function, -1, -1)(successors), axis=-1)
+    terms = [weights[..., slot] * function(successors[..., slot]) for slot in range(slots)]
     return sum(terms[1:], terms[0])

@@ -84,7 +84,9 @@ def dynamics(
         stepper.each_outcome(sizes, lambda taken: (_weighed(sizes, taken), taken.measures))
     )
     chances: Any = math.prod(factors, start=jnp.ones(payoffs.shape))
-    rewards = jnp.sum(chances * jnp.where(jnp.isfinite(payoffs) | (chances > 0), payoffs, 0.0), axis=-1)
+    weights = chances[0, 0] if is_shared else chances
+    paid = jnp.where(jnp.isfinite(payoffs) | (weights > 0), payoffs, 0.0)
+    rewards = paid @ weights if is_shared else jnp.sum(chances * paid, axis=-1)
     if not is_traced(chances):
         stepper.check(sizes, slots, factors, chances)
     sound = ~slots.leaks(chances).any(axis=-1)
@@ -96,7 +98,7 @@ def dynamics(
     )
     emit(
         facts,
-        slots.merged(chances[0, 0] if is_shared else chances),
+        slots.merged(weights),
         rewards,
         Amounts(chances, {}, measures | {"reward": payoffs}),
         sound,
