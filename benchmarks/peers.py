@@ -64,7 +64,9 @@ def ask(job: str, **arguments: Any) -> Any:
         (home / "installed").touch()
     with tempfile.TemporaryDirectory() as folder:
         # Arrays go as plain ones, since the peers' environment cannot import our subclasses.
-        plain = {name: np.asarray(own) if isinstance(own, np.ndarray) else own for name, own in arguments.items()}
+        plain = {
+            name: np.asarray(own) if isinstance(own, np.ndarray) else own for name, own in arguments.items()
+        }
         (file := Path(folder, "job")).write_bytes(pickle.dumps(plain))
         done = subprocess.run([python, "-W", "ignore", __file__, job, file], stdout=subprocess.DEVNULL)
         if done.returncode == -signal.SIGALRM:

@@ -9,7 +9,7 @@ from statistics_checks import assert_mean, assert_uniform
 
 from tsmdp_ppl._jax.keys import numbered_key, seed_key, uniform, uniforms
 from tsmdp_ppl._jax.precision import float64
-from tsmdp_ppl._sampling.variates import locate, log_gammas
+from tsmdp_ppl._sampling.variates import dirichlets, gammas, locate
 
 
 @float64
@@ -36,12 +36,25 @@ def test_locate_inverts_the_running_sum_and_never_picks_a_zero_weight(size):
 @pytest.mark.slow
 @float64
 def test_gamma_draws_follow_their_laws():
-    shapes = np.array([1e-3, 0.5, 1, 1.5, 7, 1e9])
-    table = jnp.tile(shapes, (40_000, 1))
-    logs = np.array(jax.jit(lambda key: log_gammas(key, table, any_under_one=True))(seed_key(0)))
-    for shape, column in zip(shapes, logs.T, strict=True):
-        assert_uniform(stats.loggamma(shape).cdf(column))
-        assert_mean(column, special.digamma(shape))
+    shapes = np.array([1, 1.5, 7, 1e9])
+    drawn = np.array(jax.jit(gammas)(seed_key(0), jnp.tile(shapes, (40_000, 1))))
+    for shape, column in zip(shapes, drawn.T, strict=True):
+        assert_uniform(stats.gamma(shape).cdf(column))
+        assert_mean(np.log(column), special.digamma(shape))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shapes", [[0.2, 0.5, 7, 3], [1, 1.5, 7, 3], [1e-3, 2e-3, 1e-3, 3]])
+@float64
+def test_dirichlet_draws_follow_their_laws(shapes):
+    """The last entry is left out. Gamma numbers of the smallest shapes would underflow."""
+    table, among, total = jnp.tile(jnp.array(shapes), (40_000, 1)), np.arange(4) < 3, sum(shapes[:3])
+    drawn = np.array(dirichlets(seed_key(0), table, among, any_under_one=min(shapes) < 1))
+    np.testing.assert_allclose(drawn[:, :3].sum(axis=1), 1, rtol=1e-14)
+    assert not drawn[:, 3].any()
+    for shape, column in zip(shapes[:3], drawn.T, strict=False):
+        assert_mean(column, shape / total)
+        assert_mean(column < 0.3, stats.beta(shape, total - shape).cdf(0.3))
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from jax import Array
 from tsmdp_ppl._jax.flow import when
 from tsmdp_ppl._jax.trees import pytree, static
 from tsmdp_ppl._layout.policy_forms import chances_of
-from tsmdp_ppl._planning import discounted, occupancy, sums, sweeps
+from tsmdp_ppl._planning import dense, discounted, occupancy, sums, sweeps
 from tsmdp_ppl._planning.chains import gains_of, visits
 from tsmdp_ppl._planning.elimination import best_in_class, eliminate
 from tsmdp_ppl._planning.graph import Occupancy, Optimum, Plan, PlanningGraph, Tables
@@ -168,6 +168,18 @@ class Average(Planner):
 
 
 @pytree
+class DenseAverage(Average):
+    """The long-run average reward of a dense kernel in which most moves have a chance."""
+
+    def plan(self, tables: Tables, guess: Array, bias: Array | None = None) -> Optimum:
+        found = dense.plan(self.graph, *tables)
+        return when(found.unverified.any(), lambda _: eliminate(self.graph, *tables, found.policy), found)
+
+    def first_guess(self, tables: Tables) -> None:
+        return None
+
+
+@pytree
 class BestInClass(Average):
     """The long-run average reward, among a few given policies."""
 
@@ -193,7 +205,9 @@ class DiscountedSum(Planner):
     def sweep(self, tables: Tables, start: sweeps.Estimate | None) -> tuple[Optimum, sweeps.Estimate]:
         """Plan without elimination, from the last estimate of a similar MDP if there is one. It may stall."""
         problem = self._problem(tables)
-        found, estimate = sweeps.plan(self.graph, problem, start or sweeps.from_nothing(self.graph, problem.rewards))
+        found, estimate = sweeps.plan(
+            self.graph, problem, start or sweeps.from_nothing(self.graph, problem.rewards)
+        )
         return self._with_level(problem, found), estimate
 
     def _with_level(self, problem: sums.Problem, found: Optimum) -> Optimum:

@@ -16,9 +16,9 @@ from tsmdp_ppl._planning.chains import input_rounding
 from tsmdp_ppl._planning.graph import Optimum, PlanningGraph
 from tsmdp_ppl._planning.improvement import Search, policy_iteration
 
-# Both relative to `_scale`.
+# Both relative to `scale_of`.
 _RESIDUAL = 1e-11
-_TIE = 1e-9
+TIE = 1e-9
 _KRYLOV_STEPS = 1000
 FEW_SLOTS = 12
 _RESCUE_BACKUPS = 1000
@@ -87,7 +87,7 @@ def iterate(
         values = value_iteration(graph, probs, rewards, values, jnp.where(helped, 0, _RESCUE_BACKUPS))
         worth = action_values(graph, probs, rewards, values)
         error = jnp.where(helped & ~solved, jnp.ptp(worth[rows, policy]), 0.0)
-        kept = _tied(worth, rewards, policy, given_rounding + error)[rows, policy]
+        kept = ties(worth, rewards, policy, given_rounding + error)[rows, policy]
         settled, rescues = solved & kept.all(), rescues + ~helped
         trial, done = jnp.where(kept, policy, worth.argmax(axis=1)), settled | (rescues >= _patience(graph))
         return search._replace(trial=trial, done=done, notes=(values, rescues, ~kept.all(), settled))
@@ -95,7 +95,7 @@ def iterate(
     first = jnp.zeros(len(guess)) if bias is None else bias, jnp.array(0), jnp.array(True), jnp.array(False)
     policy, _, _, (values, _, _, settled), _ = policy_iteration(graph, guess, improve, first, _MAX_ROUNDS)
     worth = action_values(graph, probs, rewards, values)
-    tied, gain = _tied(worth, rewards, policy, given_rounding), worth[rows, policy].mean()
+    tied, gain = ties(worth, rewards, policy, given_rounding), worth[rows, policy].mean()
     gaps = jnp.where(tied, 0.0, gain - worth)
     return Optimum(
         tied.argmax(axis=1),
@@ -115,15 +115,16 @@ def _patience(graph: PlanningGraph) -> int:
     return max(1, min(affordable, _MAX_RESCUES))
 
 
-def _tied(worth: Array, rewards: Array, policy: Array, given_rounding: Array) -> Array:
+def ties(worth: Array, rewards: Array, policy: Array, given_rounding: Array) -> Array:
+    """Return `[S, A]`: the actions whose `worth` is too near the best to be told from it."""
     own = jnp.arange(len(policy)), policy
     return (
         worth
-        >= worth.max(axis=1, keepdims=True) - _TIE * _scale(rewards[own], worth[own].mean()) - given_rounding
+        >= worth.max(axis=1, keepdims=True) - TIE * scale_of(rewards[own], worth[own].mean()) - given_rounding
     )
 
 
-def _scale(reward: Array, gain: Array) -> Array:
+def scale_of(reward: Array, gain: Array) -> Array:
     """Return a policy's largest reward, unless that dwarfs its gain and its other rewards, as a rare penalty can."""
     sizes = jnp.abs(reward)
     smallest = jnp.where(sizes > 0, sizes, jnp.inf).min()
@@ -141,7 +142,7 @@ def _evaluate(
         return jnp.ptp(reward + drift(values))
 
     def level(values: Array) -> Array:
-        return unevenness(values) <= _RESIDUAL * _scale(reward, jnp.mean(reward + drift(values)))
+        return unevenness(values) <= _RESIDUAL * scale_of(reward, jnp.mean(reward + drift(values)))
 
     def refine(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         values, before, _, calls = carry

@@ -95,7 +95,11 @@ class Members:
         order = np.lexsort(np.hstack([np.zeros((self._size, 1)), *entries[::-1]]).T)
         estimate: Any = Estimate(np.zeros(len(graph.allowed)), np.where(family.layout.allowed, 0.0, -np.inf))
         planner = dataclasses.replace(self._planner, graph=dataclasses.replace(graph, ordering=None))
-        shared = used_slots(family, bool(family.grids)), self._given(self._factors or ()), self._factors or None
+        shared = (
+            used_slots(family, bool(family.grids)),
+            self._given(self._factors or ()),
+            self._factors or None,
+        )
         length = max(1, min(_SLOTS_IN_A_SWEEP // graph.next_states.size, SUBSAMPLE))
         for start in range(0, self._size, length):
             values = row(self._values, order[np.minimum(start + np.arange(length), self._size - 1)])
@@ -205,7 +209,11 @@ def _sweep(
 
     def one(estimate: Estimate, own: Any) -> tuple[Estimate, Plans]:
         member = program.at_values(own)
-        tables = priced_tables(layout, member, slots, given, factors) if factors else member_tables(layout, member, slots)
+        tables = (
+            priced_tables(layout, member, slots, given, factors)
+            if factors
+            else member_tables(layout, member, slots)
+        )
         found, estimate = planner.sweep(tables, estimate)
         summary = found.policy, planner.graph.from_start(found.values), ~found.unverified.any()
         asked = found.gaps if gaps else None, -found.gaps if advantages else None

@@ -95,7 +95,13 @@ def _is_costly(layout: Layout, width: int, plans: int) -> bool:
 
 
 def _graph(layout: Layout, ordering: Any, wide: bool) -> PlanningGraph:
-    arrays: Any = layout.next_states.astype(np.int32), layout.allowed, layout.start_state, layout.start_probs, ordering
+    arrays: Any = (
+        layout.next_states.astype(np.int32),
+        layout.allowed,
+        layout.start_state,
+        layout.start_probs,
+        ordering,
+    )
     return PlanningGraph(*arrays, wide=wide, timed=layout.ticks)  # type: ignore[misc]
 
 

@@ -14,14 +14,14 @@ from jax.scipy.sparse.linalg import bicgstab
 from tsmdp_ppl._jax.flow import maxima
 from tsmdp_ppl._planning.chains import input_rounding, sums_until_end
 from tsmdp_ppl._planning.graph import PlanningGraph, Tables
-from tsmdp_ppl._planning.iteration import centred, mean_change
+from tsmdp_ppl._planning.iteration import TIE, centred, mean_change
 
 # Numbers closer than this, relative to the terms that they are sums of, are tied.
 ROUNDING = 2.0**-43
 # No action may beat a verified policy's by more than this share of the latter's largest reward, rounding included.
 VERIFIED_LOSS = 1e-6
 # For iteration, relative to the scale of an `Accuracy`.
-_RESIDUAL, TIE = 1e-11, 1e-9
+_RESIDUAL = 1e-11
 _KRYLOV_STEPS, _RESCUE_BACKUPS, _MAX_RESCUES = 1000, 1000, 12
 
 

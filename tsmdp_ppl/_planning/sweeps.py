@@ -15,8 +15,8 @@ from jax import Array, lax
 from tsmdp_ppl._jax.flow import taken, when
 from tsmdp_ppl._planning import sums
 from tsmdp_ppl._planning.graph import Optimum, PlanningGraph
-from tsmdp_ppl._planning.iteration import FEW_SLOTS, mean_change
-from tsmdp_ppl._planning.sums import ROUNDING, TIE, VERIFIED_LOSS, Problem
+from tsmdp_ppl._planning.iteration import FEW_SLOTS, TIE, mean_change
+from tsmdp_ppl._planning.sums import ROUNDING, VERIFIED_LOSS, Problem
 
 # The policy changes less and less, so each round has more sweeps than the last.
 _FIRST_SWEEPS, _MORE_SWEEPS = 20, 4
@@ -84,7 +84,9 @@ def plan(graph: PlanningGraph, problem: Problem, start: Estimate) -> tuple[Optim
             slow = (last.number >= last.pause) & (accuracy.error > last.accuracy.error / 10)
             values, pause = when(slow, leap, (relative, last.pause))
             values = lax.fori_loop(0, _FIRST_SWEEPS + _MORE_SWEEPS * last.number, sweep, values)
-            gained = _over_slots(problem.weights, graph.next_states, lambda ahead: taken(values, ahead) - values[:, None])
+            gained = _over_slots(
+                problem.weights, graph.next_states, lambda ahead: taken(values, ahead) - values[:, None]
+            )
             return Estimate(values, paid + gained - (ending * values)[:, None]), pause
 
         estimate, pause = when(~accuracy.solved, improve, (last.estimate, last.pause))
@@ -94,7 +96,13 @@ def plan(graph: PlanningGraph, problem: Problem, start: Estimate) -> tuple[Optim
     (relative, advantages), (solved, _, income, scale), shared, *_ = lax.while_loop(
         lambda last: ~last.accuracy.solved & (last.number < _MOST_ROUNDS),
         one_round,
-        _Round(start, sums.Accuracy(none > 0, none, none, none), none, jnp.array(0), jnp.array(_FIRST_KRYLOV_ROUND)),
+        _Round(
+            start,
+            sums.Accuracy(none > 0, none, none, none),
+            none,
+            jnp.array(0),
+            jnp.array(_FIRST_KRYLOV_ROUND),
+        ),
     )
     values, gaps = relative + shared / ending, shared - advantages
     noise = TIE * scale + 2 * ROUNDING * abs(relative)

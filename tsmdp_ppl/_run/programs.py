@@ -19,7 +19,7 @@ from tsmdp_ppl._learners.base import Learner, first_state, rule_of, strategy_of
 from tsmdp_ppl._learners.epochs import lengthens
 from tsmdp_ppl._learners.strategy import Drawer, Strategy
 from tsmdp_ppl._model.program import Point
-from tsmdp_ppl._planning.criteria import Planner
+from tsmdp_ppl._planning.criteria import DenseAverage, Planner
 from tsmdp_ppl._planning.planner import plan, usual_lanes
 from tsmdp_ppl._run.environment import Environment
 from tsmdp_ppl._run.simulator import Course, Simulator, opened, scored
@@ -94,13 +94,15 @@ def lanes_for(layout: Layout, memory: Any) -> Lanes:
 
 def is_compiled_whole(learner: Learner) -> bool:
     """Tell whether a simulation should run `whole`. It should not where that would compile NUTS again, or the planner
-    for a run of few epochs.
+    for a run of few epochs, unless no other program shares that planner.
     """
     if any(
         isinstance(state.last, Point) for state in strategy_of(learner).samplers(first_state(learner, False))
     ):
         return False
-    return not (isinstance(strategy_of(learner).planner, Planner) and lengthens(rule_of(learner)))
+    planner = strategy_of(learner).planner
+    is_shared = isinstance(planner, Planner) and not isinstance(planner, DenseAverage)
+    return not (is_shared and lengthens(rule_of(learner)))
 
 
 @functools.lru_cache(256)

@@ -1,6 +1,7 @@
 """Random draws that an epoch makes so often that `jax.random`'s own would dominate its cost."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -36,13 +37,13 @@ def draw_index(key: Array, log_weights: Array) -> Array:
     return locate(uniform(key), jnp.exp(log_weights - log_weights.max()))[0]
 
 
-def log_gammas(key: Array, shapes: Array, *, any_under_one: bool) -> Array:
-    """Return the logs of independent Gamma(`shapes`) numbers, by the rejection method of Marsaglia and Tsang (2000).
+def gammas(key: Array, shapes: Array) -> Array:
+    """Return independent Gamma(`shapes`) numbers, by the rejection method of Marsaglia and Tsang (2000).
 
-    In logs, since a draw with a small shape underflows. `jax.random.loggamma` draws one entry at a time.
+    No shape may be under 1. `jax.random.gamma` draws one entry at a time.
     """
-    rounds_key, exponential_key, boost_key = jax.random.split(key, 3)
-    levels = jnp.where(shapes < 1, shapes + 1, shapes).ravel() - 1 / 3
+    rounds_key, exponential_key, _ = jax.random.split(key, 3)
+    levels = shapes.ravel() - 1 / 3
     room = min(shapes.size, max(128, shapes.size // 8))
 
     def fill_some(carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -55,16 +56,22 @@ def log_gammas(key: Array, shapes: Array, *, any_under_one: bool) -> Array:
         log_cube = 3 * jnp.log1p(jnp.maximum(step, -1))
         log_ratio = normal**2 / 2 + level * (log_cube - step * (3 + step * (3 + step)))
         accepted = jax.random.uniform(uniform_key, (room,)) < jnp.exp(log_ratio)
-        found = jnp.where(accepted, jnp.log(level) + log_cube, jnp.nan)
+        found = jnp.where(accepted, level * (1 + step) ** 3, jnp.nan)
         return drawn.at[missing].set(found, mode="drop"), number + 1
 
     # Under a flat prior most shapes are 1, and those draws are simply exponential.
-    first = jnp.where(shapes == 1, jnp.log(jax.random.exponential(exponential_key, shapes.shape)), jnp.nan)
+    first = jnp.where(shapes == 1, jax.random.exponential(exponential_key, shapes.shape), jnp.nan)
     drawn, _ = lax.while_loop(
         lambda carry: jnp.isnan(carry[0]).any(), fill_some, (first.ravel(), jnp.array(0))
     )
-    result = drawn.reshape(shapes.shape)
-    if any_under_one:
-        # Gamma(a) is Gamma(a + 1) times a uniform number to the power 1 / a.
-        result -= (shapes < 1) * jax.random.exponential(boost_key, shapes.shape) / shapes
-    return result
+    return drawn.reshape(shapes.shape)
+
+
+def dirichlets(key: Array, shapes: Array, among: Any, *, any_under_one: bool) -> Array:
+    """Return a Dirichlet draw for each row of `shapes`, over the entries that are true in `among`."""
+    weights = jnp.where(among, gammas(key, shapes + (shapes < 1)), 0.0)
+    if not any_under_one:
+        return weights / jnp.maximum(weights.sum(axis=-1, keepdims=True), 1e-300)
+    # Gamma(a) is Gamma(a + 1) times a uniform number to the power 1 / a, which underflows unless it is in logs.
+    boosts = (shapes < 1) * jax.random.exponential(jax.random.split(key, 3)[2], shapes.shape) / shapes
+    return jax.nn.softmax(jnp.log(weights) - boosts, where=among)
