@@ -50,8 +50,13 @@ def taken(table: Array, places: Array) -> Array:
     return table.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def entry(table: Any, *index: Any) -> Array:
+    """Return `table[index]` for traced whole numbers that are not negative, which saves testing them for that."""
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def maxima(*vectors: Array) -> Any:
-    """Return the largest entry of each vector. One pass over them all is several times as quick as XLA's `max` of each."""
+    """Return the largest entry of each vector, in one pass. XLA's own `max` of each takes several times as long."""
     lowest = (np.float64(-np.inf),) * len(vectors)
     return lax.reduce(vectors, lowest, lambda ones, others: tuple(map(lax.max, ones, others)), (0,))
 
@@ -59,7 +64,7 @@ def maxima(*vectors: Array) -> Any:
 def added(table: Any, index: tuple[Any, ...], amount: Any) -> Any:
     """Return the table with `amount` added at `index`. In NumPy, those may be arrays of many."""
     if is_traced((table, index)):
-        return replaced(table, index, table[index] + amount)
+        return replaced(table, index, entry(table, *index) + amount)
     np.add.at(table := np.array(table), index, amount)
     return table
 

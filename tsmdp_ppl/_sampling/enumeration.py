@@ -162,7 +162,7 @@ class Tallied(NamedTuple):
 
     def current(self, kept: Array, history: History) -> tuple[Array, Array]:
         flat = history.counts.ravel().at[self.slots].get(mode="clip", wrap_negative_indices=False)
-        totals = jnp.sum(self.kind_of_row * jnp.sum(flat * (self.slots >= 0), axis=1), axis=1)
+        totals = self.kind_of_row @ jnp.sum(flat * (self.slots >= 0), axis=1)
         return kept, sum(
             (law.by_slot(totals[kind]) for kind, law in enumerate(self.laws)),
             self.log_prior + _of_spans(self.whole, history),

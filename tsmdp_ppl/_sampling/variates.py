@@ -11,6 +11,7 @@ from jax import Array, lax
 from tsmdp_ppl._jax.keys import uniform
 
 _FEW_WEIGHTS = 16
+_LOWEST_POWER = -700
 _UNDER_ONE = 1 - 2.0**-52
 
 
@@ -34,7 +35,19 @@ def locate(share: Array, weights: Array) -> tuple[Array, Array]:
 
 def draw_index(key: Array, log_weights: Array) -> Array:
     """Return an index with probability proportional to exp(log_weights), from one uniform number."""
-    return locate(uniform(key), jnp.exp(log_weights - log_weights.max()))[0]
+    exp = _exp_of_negatives if len(log_weights) > _FEW_WEIGHTS else jnp.exp
+    return locate(uniform(key), exp(log_weights - log_weights.max()))[0]
+
+
+def _exp_of_negatives(powers: Array) -> Array:
+    """Return `jnp.exp` to 13 digits, and 0 where it is under 1e-304. Inside a loop, XLA calls C's for each entry."""
+    clipped = jnp.maximum(powers, _LOWEST_POWER)
+    doublings = jnp.floor(clipped / math.log(2) + 0.5)
+    rest, series = clipped - doublings * math.log(2), 1.0
+    for order in range(12, 0, -1):
+        series = 1 + series * rest * (1 / order)
+    power_of_two = lax.bitcast_convert_type((doublings.astype(int) + 1023) << 52, float)
+    return jnp.where(powers < _LOWEST_POWER, 0.0, series * power_of_two)
 
 
 def gammas(key: Array, shapes: Array) -> Array:
