@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from numpyro import deterministic, sample
+from scipy import stats
 
 import tsmdp_ppl as tp
 
@@ -53,6 +54,23 @@ def car_rental(cars):
         two_lots(step, cars, J)
 
     return model
+
+
+def car_rental_tables(cars, rates, criterion=None):
+    """Return the same problem as an `MDP`. Each lot's day is added up by itself, from SciPy's Poisson law."""
+    counts = np.arange(cars + 1)
+    laws = [np.r_[stats.poisson.pmf(counts[:-1], rate), stats.poisson.sf(cars - 1, rate)] for rate in rates]
+    days, let = np.zeros((2, cars + 1, cars + 1)), np.zeros((2, cars + 1))
+    for lot, stock, asked, back in np.ndindex(2, cars + 1, cars + 1, cars + 1):
+        chance = laws[lot][asked] * laws[2 + lot][back]
+        days[lot, stock, min(max(stock - asked, 0) + back, cars)] += chance
+        let[lot, stock] += chance * min(asked, stock)
+    first, second = (held.reshape(-1, 1) for held in np.indices((cars + 1, cars + 1)))
+    move = np.arange(-(cars // 2), cars // 2 + 1)
+    one, two = np.clip(first - move, 0, cars), np.clip(second + move, 0, cars)
+    probs = (days[0, one, :, None] * days[1, two, None, :]).reshape(*one.shape, -1)
+    rewards = 10 * (let[0, one] + let[1, two]) - 2 * abs(move)
+    return tp.MDP(probs, rewards, allowed=(move <= first) & (-move <= second), criterion=criterion)
 
 
 def car_rental_by_stock(cars):

@@ -10,9 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import oracles
 import pytest
+from scipy import stats
 
 import tsmdp_ppl as tp
+from tsmdp_ppl._parametric import family_of
 
 BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "model_memory.py"
 BUILDING = """
@@ -80,3 +83,29 @@ def test_caps_that_follow_the_stock_give_the_same_car_rental():
     np.testing.assert_array_equal(moving.next_states, fixed.next_states)
     np.testing.assert_allclose(moving.probs, fixed.probs, rtol=1e-12)
     np.testing.assert_allclose(moving.rewards, fixed.rewards, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.slow
+def test_rows_that_share_their_noise_and_their_slots_give_the_tables_of_the_car_rental():
+    shapes = runpy.run_path(str(BENCHMARK))
+    rental = tp.ParametricMDP(shapes["car_rental"](8))
+    assert family_of(rental).program.step.slots.patterns is not None
+    found, expected = rental.at(rates=[3, 4, 3, 2]), shapes["car_rental_tables"](8, [3, 4, 3, 2])
+    np.testing.assert_allclose(oracles.dense(found), expected.probs, rtol=1e-11)
+    np.testing.assert_allclose(found.rewards, expected.rewards, rtol=1e-12)
+
+
+@pytest.mark.parametrize("price_matters", [False, True])
+def test_rows_with_the_same_slots_keep_their_own_chances(price_matters):
+    def model(J=None):
+        chance = numpyro.sample("chance", dist.Beta(2, 2))
+
+        def step(sold, price):
+            law = dist.Binomial(9, chance / (1 + price) if price_matters else chance)
+            return {"sold": (sold := numpyro.sample("wanted", law))}, price * sold
+
+        tp.dynamics(step, states={"sold": 10}, actions={"price": 2}, obs=J)
+
+    mdp, chances = tp.ParametricMDP(model).at(chance=0.6), np.array([[0.6], [0.3 if price_matters else 0.6]])
+    np.testing.assert_allclose(mdp.probs, np.tile(stats.binom.pmf(np.arange(10), 9, chances), (10, 1, 1)))
+    np.testing.assert_allclose(mdp.rewards, np.tile([0, 9 * chances[1, 0]], (10, 1)))

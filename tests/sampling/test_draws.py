@@ -9,7 +9,7 @@ from statistics_checks import assert_mean, assert_uniform
 
 from tsmdp_ppl._jax.keys import numbered_key, seed_key, uniform, uniforms
 from tsmdp_ppl._jax.precision import float64
-from tsmdp_ppl._sampling.variates import dirichlets, gammas, locate
+from tsmdp_ppl._sampling.variates import dirichlets, draw_index, gammas, locate
 
 
 @float64
@@ -31,6 +31,15 @@ def test_locate_inverts_the_running_sum_and_never_picks_a_zero_weight(size):
     expected = np.searchsorted(weights.cumsum(), shares * weights.sum(), side="right")
     np.testing.assert_array_equal(found[2:], expected[2:])
     assert (weights[found] > 0).all()
+
+
+@float64
+def test_an_index_among_many_is_the_one_that_numpys_exponentials_give():
+    rng, keys = np.random.default_rng(0), jax.random.split(seed_key(0), 20_000)
+    logs = np.r_[-np.inf, -1e5, -745, -700.5, -699, rng.normal(0, 3, 86)] + 12_345
+    running = np.exp(logs - logs.max()).cumsum()
+    expected = np.searchsorted(running, np.array(jax.vmap(uniform)(keys)) * running[-1], side="right")
+    np.testing.assert_array_equal(jax.jit(jax.vmap(draw_index, (0, None)))(keys, logs), expected)
 
 
 @pytest.mark.slow

@@ -173,7 +173,7 @@ class DenseAverage(Average):
 
     def plan(self, tables: Tables, guess: Array, bias: Array | None = None) -> Optimum:
         found = dense.plan(self.graph, *tables)
-        return when(found.unverified.any(), lambda _: eliminate(self.graph, *tables, found.policy), found)
+        return when(found.unverified.any(), lambda _: eliminate(self.graph, *tables, guess), found)
 
     def first_guess(self, tables: Tables) -> None:
         return None
