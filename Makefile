@@ -6,10 +6,14 @@ TESTS ?=
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
 
-.PHONY: demo docs notebooks test test-all test-manual lint
+.PHONY: benchmark demo docs notebooks test test-all test-manual lint
 
 demo: $(VENV)/installed
 	$(BIN)/tsmdp run queue --truth theta=0.4 --horizon 100000 --seeds 20 --out runs/queue --overwrite
+
+# The library's speed beside other packages. Some of its parts: make benchmark PARTS="discounted draws"
+benchmark: $(VENV)/installed
+	$(BIN)/python benchmarks/speed.py $(PARTS)
 
 # Any warning, such as one of a broken link, is an error.
 docs: $(VENV)/installed-docs

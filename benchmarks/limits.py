@@ -1,48 +1,23 @@
-"""Speed beside C, beside an earlier commit, and at a million states: python benchmarks/limits.py [PART ...]
+"""The speed of large models: python benchmarks/limits.py [PART ...]
 
-Each measurement is a new process on one core, with fused loops and no cached code. The part `c` needs a C compiler.
-The part `million` takes longest, and runs only if it is named. Linux only.
+Each measurement is a new process on one core, with fused loops and no cached code. The part `million` takes
+longest, and runs only if it is named. Linux only.
 """
 
 import json
 import os
-import resource
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from speed import FUSED_LOOPS, GRID, require, run, timed
-from wait import ROOT, unpacked
+from timing import FUSED_LOOPS, peak_memory, run, timed
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models
-
-EARLIER = "9249e34"
-
-
-def c() -> dict[str, Any]:
-    mdp = models.queue().on_grid(theta=GRID)
-    _, seconds, runs = run(tp.TSMDP(mdp, epochs="guarded"), mdp.at(theta=0.4), 100_000, 100)
-    rows = [[rate, *tp.solve(mdp.at(theta=rate)).policy] for rate in GRID]
-    with tempfile.TemporaryDirectory() as folder:
-        program, source = Path(folder, "loop"), Path(__file__).with_name("queue_loop.c")
-        subprocess.run(["cc", "-O3", "-march=native", source, "-o", program, "-lm"], check=True)
-        table = " ".join(str(cell) for row in [[len(GRID)], *rows] for cell in row)
-        rate, share = max(
-            tuple(map(float, subprocess.check_output(program, input=table, text=True).split()))
-            for _ in range(3)
-        )
-    require(
-        abs(float(runs.epochs[:, -1].mean()) / 100_000 - share) < 0.002,
-        "the share of steps that end an epoch",
-    )
-    return {"million steps/s": 10 / seconds, "C's": rate / 1e6, "times slower than C": rate * seconds / 1e7}
 
 
 def nuts() -> dict[str, Any]:
@@ -122,16 +97,15 @@ def million() -> dict[str, Any]:
         "seconds": seconds,
         "epochs": int(runs.epochs[0, -1]),
         "gap regret": float(runs.gap_regret[0, -1]),
-        "peak GiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
+        "peak GiB": peak_memory(),
     }
 
 
-PARTS = {part.__name__: part for part in (c, nuts, two_queues, network, banded, million)}
-BESIDE_EARLIER = ("nuts", "two_queues", "network")
+PARTS = {part.__name__: part for part in (nuts, two_queues, network, banded, million)}
 
 
-def measure(part: str, library: Path) -> dict[str, Any]:
-    environment = os.environ | {"PYTHONPATH": str(library), "XLA_FLAGS": FUSED_LOOPS}
+def measure(part: str) -> dict[str, Any]:
+    environment = os.environ | {"XLA_FLAGS": FUSED_LOOPS}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     command = [
         "taskset",
@@ -145,22 +119,12 @@ def measure(part: str, library: Path) -> dict[str, Any]:
     return json.loads(subprocess.check_output(command, env=environment))
 
 
-def main(parts: list[str]) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        for part in parts:
-            now = measure(part, ROOT)
-            if part in BESIDE_EARLIER:
-                then = measure(part, unpacked(EARLIER, Path(scratch, part)))
-                require(np.isclose(now.get("answer", 0), then.get("answer", 0), 1e-9), part)
-                now |= {
-                    f"seconds at {EARLIER}": then["seconds"],
-                    "times faster": then["seconds"] / now["seconds"],
-                }
-            print(f"{part}: {', '.join(f'{name} {value:.4g}' for name, value in now.items())}", flush=True)
-
-
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--measure"]:
         print(json.dumps(PARTS[sys.argv[2]]()))
     else:
-        main(sys.argv[1:] or list(PARTS)[:-1])
+        for part in sys.argv[1:] or list(PARTS)[:-1]:
+            print(
+                f"{part}: {', '.join(f'{name} {value:.4g}' for name, value in measure(part).items())}",
+                flush=True,
+            )

@@ -219,7 +219,7 @@ def discount(
     policies, seconds = [], 0.0
     for kernel, table in zip(kernels, rewards, strict=True):
         times: list[float] = []
-        while len(times) < 5 and sum(times) < 1 / len(kernels):
+        while len(times) < 5 and sum(times) < 0.2 / len(kernels):
             # It is built anew each time, since mdpsolver would start from its last answer.
             solve = prepare(kernel, next_states, table, rate, method, tolerance)
             signal.setitimer(signal.ITIMER_REAL, patience)

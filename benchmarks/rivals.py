@@ -9,7 +9,7 @@ import tempfile
 
 import numpy as np
 import peers
-from speed import require, run
+from timing import require, run
 
 import tsmdp_ppl as tp
 from tsmdp_ppl import models

@@ -1,7 +1,7 @@
-"""The wait for results, beside an earlier commit: python benchmarks/wait.py [COMMIT [REPEATS]]
+"""The wait for results: python benchmarks/wait.py [COMMIT]
 
-Each measurement is a new process with no compile cache, timed from after its imports. The two versions take turns,
-and the least time of each is shown. The earlier commit is unpacked from git.
+Each measurement is a new process with no compile cache, timed from after its imports. The lesser time of two is shown.
+To see what a change costs, name a commit. It is unpacked from git, and the two versions take turns.
 """
 
 import json
@@ -112,15 +112,15 @@ def unpacked(commit: str, folder: Path) -> Path:
     return folder
 
 
-def main(commit: str = "69e401f", repeats: str = "2") -> None:
-    print(f"| Model | Work | {commit}, s | Now, s | Ratio |\n|---|---|---|---|---|")
+def main(*commits: str) -> None:
+    print(f"| Model | Work | {' | '.join(['Now', *commits])} |\n|---|---|---|{'---|' * len(commits)}")
     with tempfile.TemporaryDirectory() as scratch:
-        libraries = unpacked(commit, Path(scratch, "earlier")), ROOT
+        libraries = [ROOT, *(unpacked(commit, Path(scratch, str(at))) for at, commit in enumerate(commits))]
         for name in MODELS:
-            pairs = [[in_new_process(library, name) for library in libraries] for _ in range(int(repeats))]
+            turns = [[in_new_process(library, name) for library in libraries] for _ in range(2)]
             for key, work in WORK.items():
-                old, new = (min(run[key] for run in side) for side in zip(*pairs, strict=True))
-                print(f"| {name} | {work} | {old:.3g} | {new:.3g} | {new / old:.2f} |", flush=True)
+                least = (min(run[key] for run in side) for side in zip(*turns, strict=True))
+                print(f"| {name} | {work} | {' | '.join(f'{own:.3g} s' for own in least)} |", flush=True)
 
 
 if __name__ == "__main__":
