@@ -81,7 +81,7 @@ def enumeration() -> None:
     with tempfile.TemporaryDirectory() as folder:
         program, source = Path(folder, "loop"), Path(__file__).with_name("queue_loop.c")
         subprocess.run(["cc", "-O3", "-march=native", source, "-o", program, "-lm"], check=True)
-        for _ in range(3 * TURNS):
+        for _ in range(2 * TURNS):
             seconds, runs = timed(lambda: tp.simulate(learner, truth, horizon=100_000, seeds=100))
             rate, share = map(float, subprocess.check_output(program, input=table, text=True).split())
             ours, theirs = max(ours, 1e7 / seconds), max(theirs, rate)

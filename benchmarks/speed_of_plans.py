@@ -123,13 +123,13 @@ def draws() -> None:
     stock = models.perishable()
     counts = tp.simulate(tp.TSMDP(stock, epochs="guarded"), stock.at(demand=4), horizon=30, seeds=1).counts[0]
     # A posterior plans once, so each timing needs its own. They hold the same draws.
-    posteriors = [tp.fit(stock, counts, draws=250) for _ in range(1 + 5 * TURNS)]
+    posteriors = [tp.fit(stock, counts, draws=250) for _ in range(1 + 3 * TURNS)]
     first, _ = timed(posteriors[0].action_probabilities)
     mdps = [stock.at(demand=x) for x in posteriors[0].samples["demand"].ravel()[::100]]
     values = posteriors[0].optimal_gains().ravel()[::100]
     require(np.allclose(values, [tp.solve(mdp).value for mdp in mdps], 1e-9), "the draws' values and solve")
     ours, theirs, peer = beside_discounters(
-        mdps, lambda: timed(lambda: posteriors.pop().action_probabilities(), repeats=5)[0] / 1000
+        mdps, lambda: timed(lambda: posteriors.pop().action_probabilities(), repeats=3)[0] / 1000
     )
     show("1,000 perishable draws", first, ours, theirs, "plans/s", peer)
 

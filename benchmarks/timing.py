@@ -11,7 +11,7 @@ import tsmdp_ppl as tp
 
 FUSED_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
 GRID = np.linspace(0.05, 0.95, 91)
-TURNS = 3  # The two sides take turns, since the speed of a shared core drifts. The best of each counts.
+TURNS = 5  # The two sides take turns, since the speed of a shared core drifts. The best of each counts.
 
 
 def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:

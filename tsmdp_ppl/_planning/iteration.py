@@ -29,7 +29,7 @@ _ROUGH_ROUNDS, _MAX_ROUNDS = 30, 230
 def centred(graph: PlanningGraph, rewards: Array) -> tuple[Array, Array]:
     """Return the rewards less the one nearest to zero, and that one. None grows more than twofold."""
     sides = (jnp.where(graph.allowed & (own <= 0), own, -jnp.inf).ravel() for own in (rewards, -rewards))
-    below, above = maxima(*sides)
+    below, above = maxima(*map(lax.stop_gradient, sides))
     level = jnp.where(below >= above, below, -above)
     return rewards - level, level
 

@@ -80,7 +80,7 @@ class Members:
         self._kept: dict[int, Tables] = {}
 
     def plans(self, *, gaps: bool = False, advantages: bool = False) -> Plans:
-        """Plan each member. A draw starts from an earlier draw's plan, and a finite family's member afresh."""
+        """Return each member's optimal plan, which says whether it is verified."""
         layout = self._family.layout
         numbers = (1 + gaps + advantages) * (layout.length or 1) * layout.allowed.size + layout.shape[0]
         require_memory(self._size * numbers, f"planning for {self._size:,} parameter values", "use fewer")
@@ -89,28 +89,26 @@ class Members:
 
     def _swept(self, gaps: bool, advantages: bool) -> Plans | None:
         """Return the plans by modified policy iteration, or None as soon as that stalls on one of them."""
-        family, graph, found = self._family, self._planner.graph, []
-        # Members that are near in one parameter tend to have nearly one solution.
-        entries = [column.reshape(self._size, -1)[:, :1] for column in self._values.values()]
-        order = np.lexsort(np.hstack([np.zeros((self._size, 1)), *entries[::-1]]).T)
-        estimate: Any = Estimate(np.zeros(len(graph.allowed)), np.where(family.layout.allowed, 0.0, -np.inf))
+        family, layout, graph, found = self._family, self._family.layout, self._planner.graph, []
         planner = dataclasses.replace(self._planner, graph=dataclasses.replace(graph, ordering=None))
-        shared = (
-            used_slots(family, bool(family.grids)),
-            self._given(self._factors or ()),
-            self._factors or None,
-        )
+        prices = (self._given(self._factors), self._factors) if self._factors else ()
+        shared = planner, used_slots(family, bool(family.grids)), prices
+        # Members that are near in one parameter tend to have nearly one solution.
+        first = next(iter(self._values.values()), np.zeros(self._size))
+        order = np.argsort(np.sum(first, axis=tuple(range(1, first.ndim))), kind="stable")
         length = max(1, min(_SLOTS_IN_A_SWEEP // graph.next_states.size, SUBSAMPLE))
+        job = Static((length, gaps, advantages))
+        estimate = Estimate(np.zeros(layout.shape[0]), np.where(layout.allowed, 0.0, -np.inf))
         for start in range(0, self._size, length):
             values = row(self._values, order[np.minimum(start + np.arange(length), self._size - 1)])
-            job = Static((length, gaps, advantages))
-            estimate, plans = _sweep(family.layout, family.program, job, planner, shared, values, estimate)
+            estimate, plans = _sweep(layout, family.program, job, shared, values, estimate)
             found.append(to_numpy(plans))
             if not found[-1].verified.all():
                 return None
         return picked(jax.tree.map(lambda *parts: np.concatenate(parts), *found), np.argsort(order))
 
     def _by_planner(self, gaps: bool, advantages: bool) -> Plans:
+        """A draw starts from an earlier draw's policy, and a finite family's member afresh."""
         layout, found = self._family.layout, []
         lanes, afresh = self._lanes or usual_lanes(layout), starting_afresh(self._planner)
         last, planner, program = block_of([no_plan(layout)], lanes.width), afresh, None
@@ -202,19 +200,14 @@ class Members:
 
 @Compiled
 def _sweep(
-    layout: Layout, program: Program, job: Static, planner: Any, shared: Any, values: Any, start: Estimate
+    layout: Layout, program: Program, job: Static, shared: Any, values: Any, start: Estimate
 ) -> tuple[Estimate, Plans]:
     """Make each member's tables and plan it, so that no stack of tables is ever stored."""
-    (length, gaps, advantages), (slots, given, factors) = job.value, shared
+    (length, gaps, advantages), (planner, slots, prices) = job.value, shared
 
     def one(estimate: Estimate, own: Any) -> tuple[Estimate, Plans]:
-        member = program.at_values(own)
-        tables = (
-            priced_tables(layout, member, slots, given, factors)
-            if factors
-            else member_tables(layout, member, slots)
-        )
-        found, estimate = planner.sweep(tables, estimate)
+        make: Any = priced_tables if prices else member_tables
+        found, estimate = planner.sweep(make(layout, program.at_values(own), slots, *prices), estimate)
         summary = found.policy, planner.graph.from_start(found.values), ~found.unverified.any()
         asked = found.gaps if gaps else None, -found.gaps if advantages else None
         return estimate, Plans(*summary, found.optimal, found.values, *asked)

@@ -51,12 +51,13 @@ def width_at_middle(layout: Layout, possible: np.ndarray) -> int:
 
     It is too high for a narrow graph whose states are numbered in an odd order.
     """
-    states, actions, slots = layout.shape
-    lower = np.arange(states) < states // 2
-    crossing = np.flatnonzero(((layout.next_states < states // 2) != lower[:, None, None]) & possible)
+    (states, actions, slots), successors = layout.shape, layout.next_states.ravel()
+    middle = states // 2
+    lower, upper = np.split(successors, [middle * actions * slots])
+    crossing = np.flatnonzero(np.concatenate([lower >= middle, upper < middle]) & possible.ravel())
     joined = np.zeros(states, dtype=bool)
-    joined[crossing // (actions * slots)] = joined[layout.next_states.flat[crossing]] = True
-    return int(min(np.sum(joined & lower), np.sum(joined & ~lower)))
+    joined[crossing // (actions * slots)] = joined[successors[crossing]] = True
+    return int(min(joined[:middle].sum(), joined[middle:].sum()))
 
 
 def _candidate_orders(graph: csr_array) -> list[np.ndarray]:

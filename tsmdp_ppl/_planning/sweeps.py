@@ -19,7 +19,7 @@ from tsmdp_ppl._planning.iteration import FEW_SLOTS, TIE, mean_change
 from tsmdp_ppl._planning.sums import ROUNDING, VERIFIED_LOSS, Problem
 
 # The policy changes less and less, so each round has more sweeps than the last.
-_FIRST_SWEEPS, _MORE_SWEEPS = 20, 4
+_FIRST_SWEEPS, _MORE_SWEEPS = 24, 3
 # These take about as long as ordering the graph, which is what follows a failure.
 _MOST_ROUNDS = 30
 # From this round on, BiCGSTAB is tried if the last one did not shrink the residual tenfold.
@@ -30,8 +30,8 @@ _DAMPING = 0.95  # A full stride would let a periodic chain oscillate.
 class Estimate(NamedTuple):
     """Where a search stands. It can start from the end of a search in a similar MDP."""
 
-    relative: Array  # [S] the values, less any part that they all share
-    advantages: Array  # [S, A] Q - V for those
+    relative: Any  # [S] the values, less any part that they all share
+    advantages: Any  # [S, A] Q - V for those
 
 
 class _Round(NamedTuple):
@@ -74,7 +74,7 @@ def plan(graph: PlanningGraph, problem: Problem, start: Estimate) -> tuple[Optim
             stride = _DAMPING / leaving[leaving.argmax()]  # which XLA finds sooner than the maximum
 
             def leap(_: Any) -> tuple[Array, Array]:
-                values, helped = sums.krylov_step(problem, change, reward, relative, _KRYLOV_STEPS)
+                values, helped = sums.krylov_step(problem, change, reward - shared, relative, _KRYLOV_STEPS)
                 values = values if problem.has_terminal else values - values[graph.start_state]
                 return values, jnp.where(helped, 0, 2 * last.number)
 

@@ -43,7 +43,7 @@ def _exp_of_negatives(powers: Array) -> Array:
     """Return `jnp.exp` to 13 digits, and 0 where it is under 1e-304. Inside a loop, XLA calls C's for each entry."""
     clipped = jnp.maximum(powers, _LOWEST_POWER)
     doublings = jnp.floor(clipped / math.log(2) + 0.5)
-    rest, series = clipped - doublings * math.log(2), 1.0
+    rest, series = clipped - doublings * math.log(2), jnp.ones(())
     for order in range(12, 0, -1):
         series = 1 + series * rest * (1 / order)
     power_of_two = lax.bitcast_convert_type((doublings.astype(int) + 1023) << 52, float)
