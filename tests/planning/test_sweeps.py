@@ -21,6 +21,7 @@ from tsmdp_ppl._planning import dense, planner
 from tsmdp_ppl._planning.criteria import DenseAverage, DiscountedSum
 from tsmdp_ppl._planning.graph import Tables
 from tsmdp_ppl._planning.many import Members, batch_planner
+from tsmdp_ppl._planning.sweeps import from_nothing
 
 SIZE = 1500  # states, which makes a random graph wide
 
@@ -128,7 +129,9 @@ def test_a_narrow_graph_that_looks_wide_and_stalls_is_eliminated():
         np.ones((SIZE, 2, 1)), rewards, next_states=shuffled_cycle(), criterion=tp.Discounted(0.99999)
     )
     sweeper = planner.sweeper_for(layout_of(mdp), mdp.probs > 0)
-    assert jax.jit(DiscountedSum.sweep)(sweeper, Tables(mdp.probs, mdp.rewards), None)[0].unverified.any()
+    assert jax.jit(DiscountedSum.sweep)(sweeper, Tables(mdp.probs, mdp.rewards), from_nothing(mdp.allowed))[
+        0
+    ].unverified.any()
     assert_optimal(mdp, tp.solve(mdp))
 
 
@@ -140,12 +143,8 @@ def test_a_long_queue_and_a_machine_that_is_reset_do_not_look_wide():
 
 @float64
 def test_sweeps_are_right_from_any_start_on_periodic_and_multichain_mdps():
-    rng, sweep, estimate, ends = (
-        np.random.default_rng(0),
-        jax.jit(DiscountedSum.sweep),
-        None,
-        np.zeros(8, bool),
-    )
+    rng, sweep, ends = np.random.default_rng(0), jax.jit(DiscountedSum.sweep), np.zeros(8, bool)
+    estimate = from_nothing(np.ones((8, 2), bool))
     for _ in range(60):
         probs, rewards, _ = oracles.random_mdp(rng, 8, 2)
         mdp = tp.MDP(probs, rewards, criterion=tp.Discounted(0.95))
@@ -212,7 +211,7 @@ def test_the_dense_method_is_right_or_hands_over():
         mdp = tp.MDP(probs / probs.sum(axis=-1, keepdims=True), rewards, allowed=allowed)
         graph, tables = planner.planner_for(layout_of(mdp), probs > 0).graph, Tables(mdp.probs, mdp.rewards)
         handed.append(bool(quick(graph, *tables).unverified.any()))
-        found = to_numpy(whole(DenseAverage(graph, True), tables, np.zeros(8, int)))
+        found = to_numpy(whole(DenseAverage(graph, True), tables, allowed.argmax(axis=1)))
         best = oracles.optimal_gains(mdp.probs, rewards, allowed)
         assert not found.unverified.any()
         np.testing.assert_allclose(found.values, best, rtol=0, atol=1e-7)

@@ -17,6 +17,7 @@ from tsmdp_ppl._planning.elimination import best_in_class, eliminate
 from tsmdp_ppl._planning.graph import Occupancy, Optimum, Plan, PlanningGraph, Tables
 from tsmdp_ppl._planning.iteration import action_values, iterate, value_iteration
 from tsmdp_ppl._planning.stages import backward_induction, staged_visits
+from tsmdp_ppl._planning.sweeps import EARLY_ROUNDS, Estimate
 
 _FIRST_BACKUPS = 30
 WORKING_COPIES = 14
@@ -202,12 +203,9 @@ class DiscountedSum(Planner):
     def plan(self, tables: Tables, guess: Array) -> Optimum:
         return self._with_level(problem := self._problem(tables), discounted.plan(self.graph, problem, guess))
 
-    def sweep(self, tables: Tables, start: sweeps.Estimate | None) -> tuple[Optimum, sweeps.Estimate]:
-        """Plan without elimination, from the last estimate of a similar MDP if there is one. It may stall."""
-        problem = self._problem(tables)
-        found, estimate = sweeps.plan(
-            self.graph, problem, start or sweeps.from_nothing(self.graph, problem.rewards)
-        )
+    def sweep(self, tables: Tables, start: Estimate, rounds: Any = EARLY_ROUNDS) -> tuple[Optimum, Estimate]:
+        """Plan without elimination, and return the last estimate too. The result is unverified if that stalls."""
+        found, estimate = sweeps.plan(self.graph, problem := self._problem(tables), start, rounds)
         return self._with_level(problem, found), estimate
 
     def _with_level(self, problem: sums.Problem, found: Optimum) -> Optimum:

@@ -13,7 +13,7 @@ from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.mdp import MDP, layout_of
 from tsmdp_ppl._planning import factorised
 from tsmdp_ppl._planning.criteria import Average, DiscountedSum, Planner
-from tsmdp_ppl._planning.graph import Occupancy, Optimum, Tables, no_plan, planned, unplanned
+from tsmdp_ppl._planning.graph import Occupancy, Tables, no_plan, planned, unplanned
 from tsmdp_ppl._planning.planner import (
     plan,
     planner_for,
@@ -22,14 +22,11 @@ from tsmdp_ppl._planning.planner import (
     sweeper_for,
     usual_lanes,
 )
+from tsmdp_ppl._planning.sweeps import EARLY_ROUNDS, LATE_ROUNDS, from_nothing
 from tsmdp_ppl._util.errors import TSMDPError
 
 _with_head_start, _evaluate = Compiled(Average.plan), Compiled(Planner.evaluate)
-
-
-@Compiled
-def _sweep(planner: DiscountedSum, tables: Tables) -> Optimum:
-    return planner.sweep(tables, None)[0]
+_sweep = Compiled(DiscountedSum.sweep)
 
 
 @Compiled
@@ -56,10 +53,8 @@ class KnownMDP:
     def optimum(self, rewards: np.ndarray) -> Any:
         """Return the `Optimum` in NumPy, whether it is verified or not."""
         tables = planned(self.layout, self._probs, rewards, self.mdp.rates)
-        if self._sweeper:
-            if not (found := to_numpy(_sweep(self._sweeper, tables))).unverified.any():
-                return found
-            self._sweeper = None
+        if (swept := self._swept(tables)) and not swept.unverified.any():
+            return swept
         planner, graph, lanes = self.planner, self.planner.graph, usual_lanes(self.layout)
         if isinstance(planner, Average) and planner.thin and (start := factorised.head_start(graph, *tables)):
             # Elimination is now unlikely to be needed, and compiling it would take most of the time.
@@ -67,9 +62,24 @@ class KnownMDP:
             found = to_numpy(_with_head_start(iterating, tables, *start))
             if graph.ordering is None or not found.unverified.any():
                 return found
-        blocks = block_of([tables], lanes.width), block_of([no_plan(self.layout)], lanes.width)
-        _, optima = plan(starting_afresh(planner), lanes, np.arange(lanes.width) == 0, *blocks)
+        last = no_plan(self.layout)
+        planner, last = (
+            (planner, last._replace(policy=swept.policy)) if swept else (starting_afresh(planner), last)
+        )
+        blocks = block_of([tables], lanes.width), block_of([last], lanes.width)
+        _, optima = plan(planner, lanes, np.arange(lanes.width) == 0, *blocks)
         return to_numpy(picked(unpack(optima), 0))
+
+    def _swept(self, tables: Tables) -> Any:
+        """Return what modified policy iteration finds, if it suits. The graph is ordered only if that is slow."""
+        if (sweeper := self._sweeper) is None:
+            return None
+        found, estimate = _sweep(
+            sweeper, tables, from_nothing(self.layout.allowed, tables.rewards), EARLY_ROUNDS
+        )
+        if (found := to_numpy(found)).unverified.any() and self.planner.graph.wide:
+            return to_numpy(_sweep(sweeper, tables, estimate, LATE_ROUNDS)[0])
+        return found
 
     def values(self, policy: np.ndarray, rewards: np.ndarray) -> np.ndarray:
         """Return `[S]`: what the policy earns of these rewards under the criterion."""

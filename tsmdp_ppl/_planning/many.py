@@ -30,7 +30,7 @@ from tsmdp_ppl._planning.members import (
     used_slots,
 )
 from tsmdp_ppl._planning.planner import plan, require_evaluated, starting_afresh, usual_lanes
-from tsmdp_ppl._planning.sweeps import Estimate
+from tsmdp_ppl._planning.sweeps import Estimate, from_nothing
 from tsmdp_ppl._util.checks import require_memory
 
 SUBSAMPLE = 200  # the draws on which a search tries each policy, and the most that go through one call
@@ -97,8 +97,7 @@ class Members:
         first = next(iter(self._values.values()), np.zeros(self._size))
         order = np.argsort(np.sum(first, axis=tuple(range(1, first.ndim))), kind="stable")
         length = max(1, min(_SLOTS_IN_A_SWEEP // graph.next_states.size, SUBSAMPLE))
-        job = Static((length, gaps, advantages))
-        estimate = Estimate(np.zeros(layout.shape[0]), np.where(layout.allowed, 0.0, -np.inf))
+        job, estimate = Static((length, gaps, advantages)), from_nothing(layout.allowed)
         for start in range(0, self._size, length):
             values = row(self._values, order[np.minimum(start + np.arange(length), self._size - 1)])
             estimate, plans = _sweep(layout, family.program, job, shared, values, estimate)

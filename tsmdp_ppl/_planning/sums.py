@@ -120,7 +120,7 @@ def accuracy(problem: Problem, reward: Array, values: Array, residual: Array, ro
 
 
 def krylov_step(
-    problem: Problem, change: Callable[[Array], Array], reward: Array, values: Array, steps: int
+    problem: Problem, change: Callable[[Array], Array], reward: Array, values: Array, steps: Any
 ) -> tuple[Array, Array]:
     """Refine a policy's values by BiCGSTAB, if that shrinks their residual tenfold, and tell whether it did."""
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from tsmdp_ppl._jax.flow import taken, when
@@ -20,10 +21,10 @@ from tsmdp_ppl._planning.sums import ROUNDING, VERIFIED_LOSS, Problem
 
 # The policy changes less and less, so each round has more sweeps than the last.
 _FIRST_SWEEPS, _MORE_SWEEPS = 24, 3
-# These take about as long as ordering the graph, which is what follows a failure.
-_MOST_ROUNDS = 30
+# The early rounds cost about as much as ordering the graph. The late ones are for a graph that proves to be wide.
+EARLY_ROUNDS, LATE_ROUNDS = np.array([0, 30]), np.array([30, 120])
 # From this round on, BiCGSTAB is tried if the last one did not shrink the residual tenfold.
-_FIRST_KRYLOV_ROUND, _KRYLOV_STEPS = 6, 40
+_FIRST_KRYLOV_ROUND = 6
 _DAMPING = 0.95  # A full stride would let a periodic chain oscillate.
 
 
@@ -42,16 +43,19 @@ class _Round(NamedTuple):
     pause: Array  # [] the first round that may try BiCGSTAB
 
 
-def from_nothing(graph: PlanningGraph, rewards: Array) -> Estimate:
-    return Estimate(jnp.zeros(len(rewards)), jnp.where(graph.allowed, rewards, -jnp.inf))
+def from_nothing(allowed: np.ndarray, rewards: Any = 0.0) -> Estimate:
+    return Estimate(np.zeros(len(allowed)), np.where(allowed, rewards, -np.inf))
 
 
-def plan(graph: PlanningGraph, problem: Problem, start: Estimate) -> tuple[Optimum, Estimate]:
-    """Return the optimum, as `discounted.plan` does, and the last estimate. If the search stalls, it is unverified."""
+def plan(graph: PlanningGraph, problem: Problem, start: Estimate, rounds: Any) -> tuple[Optimum, Estimate]:
+    """Return the optimum, as `discounted.plan` does, and the last estimate.
+
+    It is unverified if it was not found in the rounds that are numbered from `rounds[0]` up to `rounds[1]`.
+    """
     states, actions = graph.allowed.shape
     rows = jnp.arange(states, dtype="int32")
     ending = problem.ending if problem.has_terminal else problem.ending[0]
-    paid = from_nothing(graph, problem.rewards).advantages
+    paid = jnp.where(graph.allowed, problem.rewards, -jnp.inf)
 
     def one_round(last: _Round) -> _Round:
         relative, advantages = last.estimate
@@ -64,17 +68,17 @@ def plan(graph: PlanningGraph, problem: Problem, start: Estimate) -> tuple[Optim
         shared = jnp.zeros(()) if problem.has_terminal else best[graph.start_state]
         accuracy = sums.accuracy(problem, reward, relative + shared / ending, best - shared, abs(relative))
         # The first advantages may be another MDP's.
-        accuracy = accuracy._replace(solved=accuracy.solved & (last.number > 0))
+        accuracy = accuracy._replace(solved=accuracy.solved & (last.number > rounds[0]))
 
         def improve(_: Any) -> tuple[Estimate, Array]:
             weights, successors = own(problem.weights), own(graph.next_states)
-            change = mean_change(weights, successors)
+            change, count = mean_change(weights, successors), _FIRST_SWEEPS + _MORE_SWEEPS * last.number
             # No sweep is spent on the chance of staying that all the states have in common.
             leaving = ending + _over_slots(weights, successors, lambda ahead: ahead != rows)
             stride = _DAMPING / leaving[leaving.argmax()]  # which XLA finds sooner than the maximum
 
             def leap(_: Any) -> tuple[Array, Array]:
-                values, helped = sums.krylov_step(problem, change, reward - shared, relative, _KRYLOV_STEPS)
+                values, helped = sums.krylov_step(problem, change, reward - shared, relative, count)
                 values = values if problem.has_terminal else values - values[graph.start_state]
                 return values, jnp.where(helped, 0, 2 * last.number)
 
@@ -83,7 +87,7 @@ def plan(graph: PlanningGraph, problem: Problem, start: Estimate) -> tuple[Optim
 
             slow = (last.number >= last.pause) & (accuracy.error > last.accuracy.error / 10)
             values, pause = when(slow, leap, (relative, last.pause))
-            values = lax.fori_loop(0, _FIRST_SWEEPS + _MORE_SWEEPS * last.number, sweep, values)
+            values = lax.fori_loop(0, count, sweep, values)
             gained = _over_slots(
                 problem.weights, graph.next_states, lambda ahead: taken(values, ahead) - values[:, None]
             )
@@ -93,18 +97,13 @@ def plan(graph: PlanningGraph, problem: Problem, start: Estimate) -> tuple[Optim
         return _Round(estimate, accuracy, shared, last.number + 1, pause)
 
     none = jnp.zeros(())
+    unknown = sums.Accuracy(none > 0, none, none, none)
     (relative, advantages), (solved, _, income, scale), shared, *_ = lax.while_loop(
-        lambda last: ~last.accuracy.solved & (last.number < _MOST_ROUNDS),
+        lambda last: ~last.accuracy.solved & (last.number < rounds[1]),
         one_round,
-        _Round(
-            start,
-            sums.Accuracy(none > 0, none, none, none),
-            none,
-            jnp.array(0),
-            jnp.array(_FIRST_KRYLOV_ROUND),
-        ),
+        _Round(start, unknown, none, rounds[0], jnp.array(_FIRST_KRYLOV_ROUND)),
     )
-    values, gaps = relative + shared / ending, shared - advantages
+    values, gaps = relative + shared / ending, advantages.max(axis=1, keepdims=True) - advantages
     noise = TIE * scale + 2 * ROUNDING * abs(relative)
     tied = gaps <= noise[:, None] + problem.given_rounding
     unverified = ~(solved & (noise <= VERIFIED_LOSS * income))
