@@ -128,7 +128,7 @@ def test_a_narrow_graph_that_looks_wide_and_stalls_is_eliminated():
     mdp = tp.MDP(
         np.ones((SIZE, 2, 1)), rewards, next_states=shuffled_cycle(), criterion=tp.Discounted(0.99999)
     )
-    sweeper = planner.sweeper_for(layout_of(mdp), mdp.probs > 0)
+    sweeper = planner.sweeper_for(layout_of(mdp)).planner
     assert jax.jit(DiscountedSum.sweep)(sweeper, Tables(mdp.probs, mdp.rewards), from_nothing(mdp.allowed))[
         0
     ].unverified.any()
@@ -138,7 +138,7 @@ def test_a_narrow_graph_that_looks_wide_and_stalls_is_eliminated():
 def test_a_long_queue_and_a_machine_that_is_reset_do_not_look_wide():
     for mdp in (models.queue(4999).at(theta=0.4), tp.MDP(*oracles.bus_tables([0.4, 0.5, 0.1], 600))):
         layout = dataclasses.replace(layout_of(mdp), criterion=tp.Discounted(0.99))
-        assert planner.sweeper_for(layout, mdp.probs > 0) is None
+        assert planner.sweeper_for(layout) is None
 
 
 @float64

@@ -12,9 +12,10 @@ from tsmdp_ppl._jax.trees import picked, to_numpy
 from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.mdp import MDP, layout_of
 from tsmdp_ppl._planning import factorised
-from tsmdp_ppl._planning.criteria import Average, DiscountedSum, Planner
+from tsmdp_ppl._planning.criteria import Average, Planner
 from tsmdp_ppl._planning.graph import Occupancy, Tables, no_plan, planned, unplanned
 from tsmdp_ppl._planning.planner import (
+    Sweeper,
     plan,
     planner_for,
     require_evaluated,
@@ -26,7 +27,7 @@ from tsmdp_ppl._planning.sweeps import EARLY_ROUNDS, LATE_ROUNDS, from_nothing
 from tsmdp_ppl._util.errors import TSMDPError
 
 _with_head_start, _evaluate = Compiled(Average.plan), Compiled(Planner.evaluate)
-_sweep = Compiled(DiscountedSum.sweep)
+_sweep = Compiled(Sweeper.sweep)
 
 
 @Compiled
@@ -45,10 +46,6 @@ class KnownMDP:
     @functools.cached_property
     def planner(self) -> Planner:
         return planner_for(self.layout, self._probs > 0)
-
-    @functools.cached_property
-    def _sweeper(self) -> DiscountedSum | None:
-        return sweeper_for(self.layout, self._probs > 0)
 
     def optimum(self, rewards: np.ndarray) -> Any:
         """Return the `Optimum` in NumPy, whether it is verified or not."""
@@ -72,7 +69,7 @@ class KnownMDP:
 
     def _swept(self, tables: Tables) -> Any:
         """Return what modified policy iteration finds, if it suits. The graph is ordered only if that is slow."""
-        if (sweeper := self._sweeper) is None:
+        if (sweeper := sweeper_for(self.layout)) is None:
             return None
         found, estimate = _sweep(
             sweeper, tables, from_nothing(self.layout.allowed, tables.rewards), EARLY_ROUNDS

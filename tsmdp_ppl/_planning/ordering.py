@@ -46,15 +46,15 @@ def schedule(layout: Layout, possible: np.ndarray) -> EliminationOrder:
     return EliminationOrder(order, step, lane, np.arange(width), cell)
 
 
-def width_at_middle(layout: Layout, possible: np.ndarray) -> int:
-    """Return a quick guess at the width: the fewer of either half's states that a move joins to the other half.
+def width_at_middle(layout: Layout) -> int:
+    """Return a quick guess at the width: the fewer of either half's states that a slot joins to the other half.
 
-    It is too high for a narrow graph whose states are numbered in an odd order.
+    It is too high for a narrow graph whose states are numbered in an odd order, or that has slots with no chance.
     """
     (states, actions, slots), successors = layout.shape, layout.next_states.ravel()
     middle = states // 2
     lower, upper = np.split(successors, [middle * actions * slots])
-    crossing = np.flatnonzero(np.concatenate([lower >= middle, upper < middle]) & possible.ravel())
+    crossing = np.flatnonzero(np.concatenate([lower >= middle, upper < middle]))
     joined = np.zeros(states, dtype=bool)
     joined[crossing // (actions * slots)] = joined[successors[crossing]] = True
     return int(min(joined[:middle].sum(), joined[middle:].sum()))

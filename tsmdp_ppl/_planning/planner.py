@@ -1,14 +1,17 @@
 """The choice of a planner, and the compiled program that plans. Every driver shares that program."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from tsmdp_ppl._jax.blocks import Lanes, for_each
 from tsmdp_ppl._jax.compiler import Compiled
+from tsmdp_ppl._jax.flow import taken
+from tsmdp_ppl._jax.memo import memoized
 from tsmdp_ppl._jax.trees import to_numpy
 from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._planning import factorised
@@ -22,8 +25,9 @@ from tsmdp_ppl._planning.criteria import (
     UntilTerminal,
 )
 from tsmdp_ppl._planning.dead_ends import exits
-from tsmdp_ppl._planning.graph import PlanningGraph
+from tsmdp_ppl._planning.graph import Optimum, PlanningGraph, Tables
 from tsmdp_ppl._planning.ordering import schedule, width_at_middle
+from tsmdp_ppl._planning.sweeps import Estimate
 from tsmdp_ppl._util.checks import fits_in_memory, require_memory
 from tsmdp_ppl._util.errors import TSMDPError
 
@@ -81,11 +85,35 @@ def planner_for(
     return jax.device_put(to_numpy(planner))
 
 
-def sweeper_for(layout: Layout, possible: np.ndarray) -> DiscountedSum | None:
-    """Return a planner that can only `sweep`, if there is a discount and the graph looks wide before it is ordered."""
-    if layout.discount == 1 or layout.length or not _is_costly(layout, width_at_middle(layout, possible), 1):
+class Sweeper(NamedTuple):
+    """A planner that can only `sweep`. Sweeps work on changes of value, so they need no slot that stays in place."""
+
+    planner: DiscountedSum
+    slots: Array | None  # [S, A, fewer than K] those that are left, or None for all
+
+    def sweep(self, tables: Tables, start: Estimate, rounds: Any) -> tuple[Optimum, Estimate]:
+        if self.slots is not None:
+            rows = jnp.arange(tables.rewards.size).reshape(*tables.rewards.shape, 1)
+            tables = tables._replace(
+                probs=taken(tables.probs.ravel(), rows * tables.probs.shape[2] + self.slots)
+            )
+        return self.planner.sweep(tables, start, rounds)
+
+
+@memoized
+def sweeper_for(layout: Layout) -> Sweeper | None:
+    """Return one if there is a discount, and the graph looks wide before it is ordered."""
+    if layout.discount == 1 or layout.length or not _is_costly(layout, width_at_middle(layout), 1):
         return None
-    return jax.tree.map(np.asarray, DiscountedSum(_graph(layout, None, True), False, *_ends(layout)))
+    stays, slots = layout.next_states == np.arange(layout.shape[0])[:, None, None], None
+    if (needed := layout.shape[2] - stays.sum(axis=-1).min()) < layout.shape[2] and not layout.dense:
+        slots = np.argsort(stays, axis=-1, kind="stable")[..., :needed].astype(np.int32)
+        layout = dataclasses.replace(
+            layout, next_states=np.take_along_axis(layout.next_states, slots, axis=-1)
+        )
+    return jax.device_put(
+        to_numpy(Sweeper(DiscountedSum(_graph(layout, None, True), False, *_ends(layout)), slots))
+    )
 
 
 def _is_costly(layout: Layout, width: int, plans: int) -> bool:
