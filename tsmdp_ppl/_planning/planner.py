@@ -89,7 +89,7 @@ class Sweeper(NamedTuple):
     """A planner that can only `sweep`. Sweeps work on changes of value, so they need no slot that stays in place."""
 
     planner: DiscountedSum
-    slots: Array | None  # [S, A, fewer than K] those that are left, or None for all
+    slots: Any  # [S, A, fewer than K] those that are left, or None for all
 
     def sweep(self, tables: Tables, start: Estimate, rounds: Any) -> tuple[Optimum, Estimate]:
         if self.slots is not None:
