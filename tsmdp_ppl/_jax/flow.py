@@ -45,13 +45,8 @@ def replaced(table: Array, index: tuple[Array, ...], value: Array) -> Array:
     return lax.dynamic_update_slice(table, value[(None,) * len(index)], corner, allow_negative_indices=False)
 
 
-def taken(table: Array, places: Array) -> Array:
-    """Return `table[places]` for places that are known to be in range, without the cost of checking them."""
-    return table.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def entry(table: Any, *index: Any) -> Array:
-    """Return `table[index]` for traced whole numbers that are not negative, which saves testing them for that."""
+def taken(table: Any, *index: Any) -> Array:
+    """Return `table[index]` for an index that is known to be in range, without the cost of checking it."""
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
@@ -64,7 +59,7 @@ def maxima(*vectors: Array) -> Any:
 def added(table: Any, index: tuple[Any, ...], amount: Any) -> Any:
     """Return the table with `amount` added at `index`. In NumPy, those may be arrays of many."""
     if is_traced((table, index)):
-        return replaced(table, index, entry(table, *index) + amount)
+        return replaced(table, index, taken(table, *index) + amount)
     np.add.at(table := np.array(table), index, amount)
     return table
 

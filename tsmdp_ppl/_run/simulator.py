@@ -14,7 +14,7 @@ from tsmdp_ppl._algorithm import Run, play_epoch
 from tsmdp_ppl._evidence import terms
 from tsmdp_ppl._evidence.history import STEP_WIDTH, Step, as_step, step_numbers
 from tsmdp_ppl._io.runs_file import curves_of
-from tsmdp_ppl._jax.flow import choose, entry, repeat, replaced
+from tsmdp_ppl._jax.flow import choose, repeat, replaced, taken
 from tsmdp_ppl._jax.keys import (
     ENVIRONMENT_STREAM,
     LEARNER_STREAM,
@@ -146,21 +146,21 @@ class Simulator:
 
     def action(self, run: Run) -> Array:
         policy, position, clock = run.plan.policy, run.position, run.clock
-        chosen = entry(policy, *[clock.stage] * bool(self._layout.length), position.state)
+        chosen = taken(policy, *[clock.stage] * bool(self._layout.length), position.state)
         return drawn_action(chosen, position.learner_words, clock.time) if is_stochastic(policy) else chosen
 
     def step(self, run: Run, action: Array) -> tuple[Run, Step]:
         position, clock, layout, reward = run.position, run.clock, self._layout, None
         row, at, place = (
             (position.state, action),
-            clock.time & self._course.window.value - 1,
+            clock.time & (self._course.window.value - 1),  # the remainder, as the window is a power of two
             clock.time % NOISE_STEPS,
         )
         tables: Any = self._environment
-        slot = jnp.sum(entry(self._noise, at) >= entry(tables.thresholds, *row))
-        next_state = slot if layout.dense else entry(layout.next_states, *row, slot)
+        slot = jnp.sum(taken(self._noise, at) >= taken(tables.thresholds, *row))
+        next_state = slot if layout.dense else taken(layout.next_states, *row, slot)
         stage = (clock.stage,) if layout.length else ()
-        scores, duration, following = entry(tables.scores, *stage, *row), None, next_state
+        scores, duration, following = taken(tables.scores, *stage, *row), None, next_state
         if layout.criterion:
             regret = scores[0] - tables.ahead[*stage, next_state]
             weight = layout.discount**clock.stage if layout.episodic and layout.discount < 1 else 1.0
