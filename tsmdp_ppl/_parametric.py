@@ -105,8 +105,10 @@ class ParametricMDP(HasLayout):
         return self._family.at(values)
 
     def on_grid(self, /, **values: ArrayLike) -> "ParametricMDP":
-        """The finite family on the product of these grids, weighted by the prior's density.
+        """The finite family on the product of these grids, weighted by the prior.
 
+        Ten or more numbers stand for the continuous prior, so each is weighted by the density times the spacing
+        around it. Fewer numbers, or whole vectors, are candidates that are weighted by the density alone.
         A vector site takes a list of points, or one list of numbers to be used for each of its entries.
         A discrete site with finite support needs no grid.
         """

@@ -239,6 +239,30 @@ def test_a_grid_is_weighted_by_the_density_of_a_hierarchy():
     np.testing.assert_allclose(np.exp(members.log_prior), density / density.sum(), rtol=1e-12)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_uneven_grid_stands_for_the_prior(two_state, order):
+    """With no data, the chances are uniform. A grid that crowds at one end must not pull their means there."""
+    crowded = (0.05 + 0.9 * ((np.arange(30) + 0.5) / 30) ** 2)[::order]
+    found = tp.fit(two_state.on_grid(up=crowded, down=[[0.2, 0.5]]), two_state.counts([], [], [])).summary()
+    np.testing.assert_allclose(found.loc[["up[0]", "up[1]"], "mean"], 0.5, atol=0.005)
+
+
+def test_a_few_candidates_are_weighted_by_the_density_alone(queue):
+    found = tp.fit(queue.on_grid(theta=[0.1, 0.15, 0.8]), queue.counts([], [], [])).summary()
+    assert found.loc["theta", "mean"] == pytest.approx(0.35)
+
+
+def test_an_agent_from_when_the_spacing_was_ignored_is_migrated_and_not_loaded(queue, tmp_path, monkeypatch):
+    grid, counts = np.geomspace(0.05, 0.95, 20), queue.counts([0, 1], [0, 0], [1, 1])
+    with monkeypatch.context() as earlier:
+        earlier.setattr("tsmdp_ppl._model.finite._LEAST_GRID", 100)
+        tp.Agent(tp.TSMDP(queue.on_grid(theta=grid)), counts=counts).save(tmp_path / "agent")
+    learner = tp.TSMDP(queue.on_grid(theta=grid))
+    with pytest.raises(tp.TSMDPError, match="its grid.*migrate"):
+        tp.Agent.load(tmp_path / "agent", learner)
+    np.testing.assert_array_equal(tp.Agent.migrate(tmp_path / "agent", learner).counts, counts)
+
+
 def test_a_vector_site_takes_points_or_one_grid_for_each_entry(two_state):
     members = family_of(two_state.on_grid(up=[[0.7, 0.4], [0.7, 0.8]], down=[0.2, 0.5, 0.8])).finite
     assert len({(*up, *down) for up, down in zip(*members.values.values(), strict=True)}) == 2 * 3 * 3

@@ -18,6 +18,10 @@ from tsmdp_ppl._util.errors import TSMDPError
 # A site's values: whole points [M, *shape], or one list of values for each of its entries.
 Axis = np.ndarray | list[np.ndarray]
 
+# Fewer numbers than this are candidates, and cannot stand for a continuous prior.
+_LEAST_GRID = 10
+_EVEN = 1e-3  # Spacings that differ by a smaller share do so by rounding, as in float32.
+
 
 class FiniteSet(NamedTuple):
     """The M parameter values that have prior mass."""
@@ -26,6 +30,7 @@ class FiniteSet(NamedTuple):
     log_prior: np.ndarray  # [M], normalised
     possible: np.ndarray  # [S, A, K] has positive probability at some value
     assured: np.ndarray  # [S, A, K] has positive probability at every value
+    uneven: bool  # whether the values stand for cells of different sizes
 
 
 def site_value(site: Site, value: Any, layout: Layout) -> np.ndarray:
@@ -81,7 +86,7 @@ def require_enumerable(layout: Layout, size: int, entries: int = 1) -> None:
 
 
 def enumerate_set(program: Program, layout: Layout, axes: Mapping[str, Axis], given: set[str]) -> FiniteSet:
-    """The product of `axes`, weighted by the prior's density. The sites in `given` have a user's grid."""
+    """Return the product of `axes`, weighted by the prior. The sites in `given` have a user's grid."""
     factors = [part for axis in axes.values() for part in (axis if isinstance(axis, list) else [axis])]
     size = math.prod(len(part) for part in factors)
     require_enumerable(layout, size, len(factors))
@@ -90,6 +95,9 @@ def enumerate_set(program: Program, layout: Layout, axes: Mapping[str, Axis], gi
         stride //= len(part)
         picks.append(np.arange(size) // stride % len(part))
     columns = (part[pick] for part, pick in zip(factors, picks, strict=True))
+    log_volumes = np.zeros(size)
+    for part, pick in zip(factors, picks, strict=True):
+        log_volumes += _log_widths(part)[pick]
     values = {}
     for site in program.sites:
         axis = axes[site.name]
@@ -106,10 +114,19 @@ def enumerate_set(program: Program, layout: Layout, axes: Mapping[str, Axis], gi
     kept = np.isfinite(found.log_prior)
     if not kept.any():
         raise TSMDPError("the prior's density is zero at every point of the grid")
-    log_prior = found.log_prior[kept] - logsumexp(found.log_prior[kept])
+    log_mass = (found.log_prior + log_volumes)[kept]
+    values = {name: column[kept] for name, column in values.items()}
     return FiniteSet(
-        {name: column[kept] for name, column in values.items()}, log_prior, found.possible, found.assured
+        values, log_mass - logsumexp(log_mass), found.possible, found.assured, bool(log_volumes.any())
     )
+
+
+def _log_widths(points: np.ndarray) -> np.ndarray:
+    """Return the log width of the cell around each number of an uneven continuous grid, and 0 for any other."""
+    if points.ndim > 1 or points.dtype.kind != "f" or len(points) < _LEAST_GRID:
+        return np.zeros(len(points))
+    widths = np.gradient(np.sort(points))[points.argsort().argsort()]
+    return np.log(widths) * (np.ptp(widths) > _EVEN * widths.max())
 
 
 def _check_all_supported(site: Site, column: np.ndarray, supported: np.ndarray) -> None:

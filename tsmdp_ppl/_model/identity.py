@@ -108,7 +108,10 @@ def _sums(family: Family, witnesses: dict[str, Any]) -> dict[str, Any]:
     values = {site: np.array(column) for site, column in witnesses.items()}
     sums = map_members(family, _member_sums, values, _WITNESSES)
     if family.grids:
-        sums["grid"] = np.transpose([_summed(column) for column in family.finite.values.values()])
+        columns = list(family.finite.values.values())
+        if family.finite.uneven:  # Results from when the spacing was ignored rest on another prior.
+            columns.append(np.exp(family.finite.log_prior))
+        sums["grid"] = np.transpose([_summed(column) for column in columns])
     return {part: np.nan_to_num(pair, posinf=1e300, neginf=-1e300).tolist() for part, pair in sums.items()}
 
 
