@@ -19,7 +19,7 @@ def add_log(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--gaps", choices=("error", "hold", "skip"), default="error", help=about)
     about = "in continuous time: each row says what the state was then, and jumps between rows went unseen"
     parser.add_argument("--snapshots", action="store_true", help=about)
-    about = "with --snapshots, a state that has a row at the very time at which it is entered; repeatable"
+    about = "with --snapshots, a state whose row has the very time of its entry, or - for none; repeatable"
     parser.add_argument("--exact", action="append", metavar="STATE", help=about)
     parser.add_argument("--timezone", help="the zone of times that name none, such as Europe/Paris")
     about = "skip: set aside the cells that cannot be read, and the steps that the model rules out"
@@ -43,7 +43,6 @@ def read(mdp: ParametricMDP, arguments: argparse.Namespace) -> Log:
         "idle",
         "gaps",
         "snapshots",
-        "exact",
         "timezone",
         "bad_rows",
         "dayfirst",
@@ -51,7 +50,9 @@ def read(mdp: ParametricMDP, arguments: argparse.Namespace) -> Log:
         "labels",
         "encoding",
     )
-    return Log(arguments.log, mdp, columns=columns, **{name: getattr(arguments, name) for name in names})
+    options = {name: getattr(arguments, name) for name in names}
+    exact = [] if arguments.exact == ["-"] else arguments.exact
+    return Log(arguments.log, mdp, columns=columns, exact=exact, **options)
 
 
 def fit_options(arguments: argparse.Namespace) -> dict[str, Any]:

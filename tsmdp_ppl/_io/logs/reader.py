@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tsmdp_ppl._evidence.history import History
-from tsmdp_ppl._io.logs import tally
+from tsmdp_ppl._io.logs import selection, tally
 from tsmdp_ppl._io.logs.account import Account, make_account
 from tsmdp_ppl._io.logs.clock import as_period
 from tsmdp_ppl._io.logs.header import Header
@@ -52,7 +52,8 @@ class Log:
         gaps: `"hold"` says that a row's action lasts until the next row. `"skip"` ends the trajectory at a longer
             step or an empty cell. By default those are errors, unless `idle` is given or there is only one action.
         snapshots: in continuous time, whether each row only says what the state was then.
-        exact: with snapshots, the states that have a row at the very time at which they are entered.
+        exact: with snapshots, the states that have a row at the very time at which they are entered. An empty list
+            says that there are none.
         timezone: the zone of times that name none, such as `"Europe/Paris"`.
         bad_rows: `"skip"` sets aside the cells that cannot be read, and the steps that the model rules out.
         dayfirst: whether 01/02/2024 is in February, if no date in the log shows it.
@@ -94,12 +95,13 @@ class Log:
         for (name, known), value in zip(choices.items(), (gaps, bad_rows, dayfirst), strict=True):
             if value not in known:
                 raise unknown(f"value of {name}", value, map(str, known))
-        if snapshots not in (False, layout.timed) or (exact is not None and not snapshots):
+        said = exact is not None
+        exact = exact if isinstance(exact, list | tuple | set) else [exact] * said
+        if snapshots not in (False, layout.timed) or (exact and not snapshots):
             raise TSMDPError("exact= needs snapshots=True, which needs a model in continuous time")
         if not isinstance(source, str | os.PathLike | pd.DataFrame):
             raise TSMDPError(f"the log must be a file's path or a DataFrame, not a {type(source).__name__}")
         idle = -(mdp.num_actions > 1) if idle is None else _indices("idle", [idle], layout.actions, header)[0]
-        exact = exact if isinstance(exact, list | tuple | set) else [exact] * (exact is not None)
         exact = np.isin(range(mdp.num_states), _indices("exact", exact, layout.states, header))
         period, zone = None if period is None else as_period(period), timezone and _zone(timezone)
         options = Options(period, gaps, idle, bool(snapshots), exact, zone, dayfirst, bad_rows == "skip")
@@ -108,6 +110,9 @@ class Log:
             table = frame_table(source) if in_memory else file_table(source, header, encoding, sheet)
             order = put_in_order(reading := Reading(family, header, table, options))
             counts, spans, steps = tally.counts(reading, order, steps_of(reading, order))
+            selection.require_written_zeros(reading, order, steps.records)
+            if not said:
+                selection.require_undated_ends(reading, steps.records)
             self.rewards, self.times = tally.rewards(reading, order, steps), tally.times(reading, steps)
             units = tally.units(reading, order, steps)
         except TSMDPError as error:

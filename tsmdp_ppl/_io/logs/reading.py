@@ -14,6 +14,7 @@ from tsmdp_ppl._util.errors import TSMDPError
 
 EMPTY, UNREADABLE = -1, -2  # in the place of a cell's index
 SET_ASIDE = 'Mend such rows, or set them aside with bad_rows="skip" (--bad-rows skip)'
+UNLESS_ZERO = 'If that means 0, write it. If it is unknown, give bad_rows="skip" (--bad-rows skip)'
 
 
 class Options(NamedTuple):

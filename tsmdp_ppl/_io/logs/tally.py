@@ -9,7 +9,7 @@ import pandas as pd
 from tsmdp_ppl._evidence.records import Spans, distinct
 from tsmdp_ppl._io.logs.amounts import amounts
 from tsmdp_ppl._io.logs.order import Order
-from tsmdp_ppl._io.logs.reading import Reading
+from tsmdp_ppl._io.logs.reading import UNLESS_ZERO, Reading
 from tsmdp_ppl._io.logs.steps import Steps
 from tsmdp_ppl._jax.trees import picked
 from tsmdp_ppl._model.tally import IMPOSSIBLE, added_up, slots_of, why_not
@@ -103,9 +103,8 @@ def _paid(reading: Reading, order: Order, steps: Steps, roles: Sequence[str]) ->
             (total == 0).any() or not reading.family.program.reward_law
         )
         if not (is_unknown or reading.options.skips_bad_rows):
-            remedy = 'If that means 0, write it. If it is unknown, give bad_rows="skip" (--bad-rows skip)'
             table.refuse(
-                order.rows[np.isnan(total) & (steps.records.times > 0)], f"the {role} is missing", remedy
+                order.rows[np.isnan(total) & (steps.records.times > 0)], f"the {role} is missing", UNLESS_ZERO
             )
     return total
 
