@@ -61,7 +61,12 @@ def inspections(rng, wear, mend, units=12, weeks=40):
             )
             if seen:
                 rows.append(
-                    (unit, np.datetime64("2024-01-01") + 7 * week + rng.integers(3), grade, action or None)
+                    (
+                        unit,
+                        np.datetime64("2024-01-01") + np.timedelta64(7 * week + rng.integers(3), "D"),
+                        grade,
+                        action or None,
+                    )
                 )
             grade = (
                 0 if action == "replace" else max(grade - (action == "service" and rng.random() < mend), 0)

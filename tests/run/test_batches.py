@@ -12,6 +12,7 @@ import tsmdp_ppl as tp
 from tsmdp_ppl import models
 from tsmdp_ppl._jax import flow
 from tsmdp_ppl._jax.precision import float64
+from tsmdp_ppl._model.batch import map_members
 from tsmdp_ppl._parametric import family_of
 from tsmdp_ppl._planning.many import Members
 
@@ -66,6 +67,25 @@ def test_planning_many_draws_gives_each_the_reference_plan(lanes, monkeypatch):
     assert len(gains) % 4
     np.testing.assert_array_equal(np.argmax(plans.policy, axis=1), thresholds)
     np.testing.assert_allclose(plans.gain, gains, rtol=0, atol=1e-9)
+
+
+def _chances_and_nothing(_, member):
+    return member.probs[0, 0], member.probs[:0]
+
+
+@float64
+def test_members_side_by_side_keep_their_order_and_may_give_an_empty_result(monkeypatch):
+    monkeypatch.setattr(flow, "batch_size", lambda _: 4)
+    chances = np.linspace(0.1, 0.7, 7)
+
+    def model(J=None):
+        chance = numpyro.sample("chance", dist.Uniform())
+        one_row([chance, 1 - chance], J)
+
+    family = family_of(tp.ParametricMDP(model))
+    rows, empty = map_members(family, _chances_and_nothing, {"chance": chances}, 7)
+    np.testing.assert_allclose(rows, np.transpose([chances, 1 - chances]))
+    assert empty.shape[:2] == (7, 0)
 
 
 def test_a_bad_batch_is_refused(grid_queue, monkeypatch):

@@ -48,7 +48,7 @@ def compact(array: np.ndarray) -> np.ndarray:
 def _divide(left: Any, right: Any, **_: Any) -> Any:
     if left.dtype.kind not in "iu":
         return left / right
-    return np.where(right == 0, -1, (left - np.fmod(left, right)) // right)
+    return np.where(right == 0, ~np.zeros((), left.dtype), (left - np.fmod(left, right)) // right)
 
 
 def _remainder(left: Any, right: Any, **_: Any) -> Any:

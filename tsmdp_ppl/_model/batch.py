@@ -37,4 +37,9 @@ def _map(layout: Layout, program: Program, job: Static, values: Any, shared: Any
     def one(numbered: Any) -> Any:
         return function(layout, program.at_values(numbered[1]), *shared)
 
-    return lax.map(one, (jnp.arange(size), values), batch_size=lanes if lanes > 1 else None)
+    if lanes == 1:
+        return lax.map(one, (jnp.arange(size), values))
+    # The batches of `lax.map` cannot hold an empty result.
+    picks = np.resize(np.arange(size), (-(-size // lanes), lanes))
+    found = lax.map(jax.vmap(one), (picks, jax.tree.map(lambda column: column[picks], values)))
+    return jax.tree.map(lambda stack: stack.reshape(picks.size, *stack.shape[2:])[:size], found)
