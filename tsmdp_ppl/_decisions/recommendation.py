@@ -89,6 +89,11 @@ def certainty(advice: Recommendation) -> tuple[Layout, np.ndarray, np.ndarray]:
     return advice._certainty
 
 
+def _less(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the difference, or 0 where it is only rounding."""
+    return np.where(abs(first - second) < 1e-14 * abs(first), 0.0, first - second)
+
+
 def interval(draws: np.ndarray) -> np.ndarray:
     return np.quantile(draws, [0.025, 0.975], method="inverted_cdf")
 
@@ -117,11 +122,11 @@ def recommend(
         own = weighted(gains, among)
         row = {
             measure(layout.criterion): decisions.mean(own),
-            "expected_loss": decisions.mean(weighted(best, among) - own),
+            "expected_loss": decisions.mean(_less(weighted(best, among), own)),
         }
         if logged is None:
             return row, None
-        saving = own - weighted(logged, among)
+        saving = _less(own, weighted(logged, among))
         low, high = interval(saving[decisions.draws.picks])
         return row | {"saving": decisions.mean(saving), "saving_low": low, "saving_high": high}, saving[
             decisions.draws.picks

@@ -8,7 +8,7 @@ import numpy as np
 
 from tsmdp_ppl._jax.precision import float64
 from tsmdp_ppl._jax.trees import is_traced, pytree
-from tsmdp_ppl._layout.criteria import measure
+from tsmdp_ppl._layout.criteria import Episodes, measure
 from tsmdp_ppl._layout.layout import Layout, row_fault
 from tsmdp_ppl._layout.policy_tables import action_chances
 from tsmdp_ppl._model.mdp import MDP, layout_of
@@ -81,6 +81,8 @@ def total(occupancy: np.ndarray, table: np.ndarray) -> np.ndarray:
 
 def unit_of(layout: Layout) -> str:
     """Return the words that say how a gain, a value or a measure is added up."""
+    if isinstance(layout.criterion, Episodes):
+        return "in an episode" + ", discounted" * (layout.criterion.discount < 1)
     if layout.criterion:
         return f"under {layout.criterion}"
     return f"{'per unit of time' if layout.timed else 'a step'} in the long run"

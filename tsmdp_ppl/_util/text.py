@@ -12,7 +12,8 @@ def resolved(value: float, spread: float, digits: int = 4) -> str:
     """`value` to at least `digits` significant digits, and to enough for a change of `spread` to show."""
     if spread > 0 and 0 < abs(value) < math.inf and spread < math.inf:
         digits = max(digits, min(15, 2 + math.ceil(math.log10(abs(value)) - math.log10(spread))))
-    return f"{value:.{digits}g}"
+    text = f"{value:.{digits}g}"
+    return f"{float(text):.0f}" if "e+" in text and abs(value) < 1e15 else text
 
 
 def in_column(value: float, decimals: int) -> str:
