@@ -35,9 +35,7 @@ def blocks(page, language):
 
 
 def commands(page):
-    """Those that need no cluster."""
-    lines = "".join(blocks(page, "sh")).splitlines()
-    return [line for line in lines if line.startswith("tsmdp ") and "--scheduler" not in line]
+    return [line for line in "".join(blocks(page, "sh")).splitlines() if line.startswith("tsmdp ")]
 
 
 def run(command, folder):
@@ -52,13 +50,18 @@ def run(command, folder):
 @pytest.mark.manual
 @each([page for page in PAGES if blocks(page, "python")])
 def test_a_pages_python_runs_without_a_warning(path, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(blocks(path, "python")), encoding="utf-8")
+    """A page's results are checked by the code in `page_checks`, if it has any."""
+    checks = Path(__file__).with_name("page_checks") / f"{path.stem}.py"
+    code = blocks(path, "python")
+    if checks.exists():
+        code.append(f"import runpy; runpy.run_path({str(checks)!r})['check'](**globals())")
+    (tmp_path / "page.py").write_text("\n".join(code), encoding="utf-8")
     assert run([sys.executable, "-W", "ignore::FutureWarning:arviz", "page.py"], tmp_path) == ""
 
 
 @pytest.mark.manual
 @each([page for page in PAGES if commands(page)])
-def test_a_pages_commands_run_and_warn_only_of_the_unguarded_queue(path, tmp_path):
+def test_a_pages_commands_run_without_a_warning(path, tmp_path):
     """Among the files that the pages suppose. The experiment is cut short."""
     experiment = Path(shutil.copytree(ROOT / "experiments", tmp_path / "experiments")) / "appendix_e.toml"
     text = experiment.read_text()
@@ -75,7 +78,7 @@ def test_a_pages_commands_run_and_warn_only_of_the_unguarded_queue(path, tmp_pat
         "import examples, tsmdp_ppl\nmachine = tsmdp_ppl.ParametricMDP(examples.machine)\n"
     )
     for command in commands(path):
-        expected = r"tsmdp: warning: .* the run stalled.*\n" if "--epochs return" in command else ""
+        expected = ""
         if " advise " in command and "--out" not in command:
             expected = r"(?s)Log of .*Advised 1 of 1 units\nExploratory, .*: none\n"
         assert re.fullmatch(expected, run(["sh", "-c", command], tmp_path)), command
@@ -114,6 +117,14 @@ def test_links_lead_somewhere(path):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+@each(PAGES)
+def test_a_page_has_no_code_that_is_not_run(path):
+    """`.ci/run` has the README's two targets of make, or their commands."""
+    assert set(re.findall(r"(?m)^```(\w+)$", path.read_text(encoding="utf-8"))) <= {"python", "sh", "text"}
+    others = set("".join(blocks(path, "sh")).splitlines()) - set(commands(path))
+    assert all(line.startswith(("make demo ", "make test ")) for line in others)
 
 
 def test_the_reference_has_every_public_name_and_each_has_a_docstring():
