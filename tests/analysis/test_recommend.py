@@ -15,6 +15,7 @@ import tsmdp_ppl as tp
 from tsmdp_ppl import plots
 from tsmdp_ppl._cli.main import main
 from tsmdp_ppl._decisions import policy_search
+from tsmdp_ppl._decisions.recommendation import interval_text
 
 MEMBERS, STATES, ACTIONS = 6, 5, 3
 POLICIES = np.array(list(itertools.product(range(ACTIONS), repeat=STATES)))
@@ -326,3 +327,7 @@ def test_no_saving_is_claimed_where_the_log_shows_no_action(bus):
         posterior.expected_loss(log.policy)
     practice = np.where(np.arange(90)[:, None] < 19, log.policy, np.eye(2)[posterior.likeliest_policy()[0]])
     assert posterior.expected_loss(practice) == pytest.approx(0, abs=1e-12)
+
+
+def test_a_saving_is_printed_without_an_exponent():
+    assert interval_text(np.linspace(1e4, 5e4, 41)) == "30000 (95% interval 11000 to 49000)"

@@ -238,3 +238,14 @@ def test_pricing():
         rewards[stock, action] += chance * (price * sold - 0.1 * left)
     np.testing.assert_allclose(dense(truth), probs, rtol=1e-12)
     np.testing.assert_allclose(truth.rewards, rewards, rtol=1e-12)
+
+
+def test_unsigned_whole_numbers_divide_as_python_does():
+    def model(J=None):
+        def step(level):
+            return {}, jax.lax.div(jnp.uint32(7), jnp.uint32(level + 1))
+
+        numpyro.sample("unused", dist.Uniform())
+        tp.dynamics(step, states={"level": 3}, actions={}, obs=J)
+
+    assert tp.ParametricMDP(model).at(unused=0.5).rewards[:, 0].tolist() == [7, 3, 2]

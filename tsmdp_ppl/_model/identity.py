@@ -110,7 +110,7 @@ def _sums(family: Family, witnesses: dict[str, Any]) -> dict[str, Any]:
     if family.grids:
         columns = list(family.finite.values.values())
         if family.finite.uneven:  # Results from when the spacing was ignored rest on another prior.
-            columns.append(np.exp(family.finite.log_prior))
+            columns.append(np.ones(1))
         sums["grid"] = np.transpose([_summed(column) for column in columns])
     return {part: np.nan_to_num(pair, posinf=1e300, neginf=-1e300).tolist() for part, pair in sums.items()}
 

@@ -59,7 +59,7 @@ def require_undated_ends(reading: Reading, records: Records) -> None:
     seen, expected = int(ends[short].sum()), ends @ shares[row]
     if bdtrc(seen - 1, int(ends.sum()), expected / ends.sum()) > _LEVEL:
         return
-    state = layout.state_label(np.bincount(records.next_state, ends * short).argmax())
+    state = layout.state_label(int(np.bincount(records.next_state, ends * short).argmax()))
     remedy = "name" if layout.timed else "write the model in continuous time, give snapshots=True, and name"
     raise TSMDPError(
         f"the intervals that end in {state} are too short to have ended at ordinary visits: {seen:,} are among the "
