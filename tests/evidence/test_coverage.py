@@ -12,7 +12,12 @@ from tsmdp_ppl import models
 LOGS = 200
 # The model, each site's prior, the simulator, and how its logs are read.
 CASES = {
-    "censored sales": (models.newsvendor, {"demand": stats.gamma(2, scale=2)}, records.sales, {}),
+    "censored sales": (
+        models.newsvendor,
+        {"demand": stats.gamma(2, scale=2)},
+        records.sales,
+        {"bad_rows": "skip"},
+    ),
     "event kinds": (
         lambda: tp.ParametricMDP(records.desk),
         dict.fromkeys(["service", "patience"], stats.gamma(8, scale=1 / 8)),
@@ -35,7 +40,7 @@ CASES = {
 
 
 def by_nuts(case, **changes):
-    """For each site and log, the share of the draws that lie under the truth. benchmarks/coverage.py runs this."""
+    """For each site and log, the share of the draws that lie under the truth. A benchmark runs this."""
     make, priors, simulator, options = CASES[case]
     mdp, rng, found = make(), np.random.default_rng(0), []
     for seed in range(LOGS):
