@@ -43,6 +43,11 @@ def test_sales_that_are_missing_at_random_count_for_nothing(vendor, demand):
     assert tp.fit(vendor, tp.Log(days, vendor)).summary().loc["demand", "mean"] == pytest.approx(expected)
 
 
+def test_a_day_that_sold_its_only_unit_is_no_sign_of_missing_zeros(vendor):
+    days = pd.DataFrame({"day": range(40), "order": [1, 6] * 20, "sales": [1, 5] * 18 + [None] * 4})
+    assert tp.Log(days, vendor).counts.sum() == 36
+
+
 def failures(rng, dated, units=150):
     """Pumps that are inspected every 3 to 9 weeks until they fail. A failure's row has its own week if `dated`."""
     rows = []

@@ -19,20 +19,20 @@ _LEVEL = 1e-3  # the most that a sound log's chance of being refused can be
 
 def require_written_zeros(reading: Reading, order: Order, records: Records) -> None:
     """Refuse the empty cells of an observed value that is never 0, if they are many or values next to 0 are common."""
-    used = records.times > 0
-    for variable, levels in zip(reading.family.layout.observed, records.seen.T, strict=True):
-        if (
-            variable.is_text
-            or f"observed:{variable.name}" not in reading.at
-            or reading.options.skips_bad_rows
-        ):
+    layout, used = reading.family.layout, records.times > 0
+    for at, variable in enumerate(() if reading.options.skips_bad_rows else layout.observed):
+        if variable.is_text or f"observed:{variable.name}" not in reading.at:
             continue
-        sizes, empty = abs(variable.numbers * 1.0), used & (levels < 0)
-        seen = sizes[levels[used & ~empty]]
+        sizes, empty = abs(variable.numbers * 1.0), used & (records.seen[:, at] < 0)
+        known = picked(records, used & ~empty)
+        seen = sizes[known.seen[:, at]]
         if sizes.all() or not seen.all() or empty.sum() < 3:
             continue
-        least = sizes.min(initial=np.inf, where=sizes > 0)
-        if 5 * empty.sum() > used.sum() or 20 * np.sum(seen == least) > used.sum():
+        # A sale of 1 from a stock of 1 is no sign that none would be common.
+        most = (sizes[layout.shown[..., at]] * conceivable(reading.family)).max(axis=-1)
+        capped = (seen == most[known.state, known.action]) & (seen < sizes.max())
+        least = (seen == sizes.min(initial=np.inf, where=sizes > 0)) & ~capped
+        if 5 * empty.sum() > used.sum() or 20 * least.sum() > used.sum():
             fault = f"the value of {variable.name!r} is missing, in a column that has no zeros"
             reading.table.refuse(order.rows[empty], fault, UNLESS_ZERO)
 
