@@ -78,6 +78,7 @@ def execute(arguments: argparse.Namespace) -> None:
         if weights is None and decisions_of(posterior).weights(None) is not layout.start_weights:
             over = ", averaged over the logged states" if visited else ", averaged over the states"
         print(log, posterior, *_outlook_text(ahead), sep="\n\n", end="\n\n")
+        over = f" under {layout.criterion}" * bool(layout.criterion) + over
         print(f"Optimal {word}: {shown[0]} (95% interval {shown[1]} to {shown[2]}){over}")
         print(
             f"Likeliest optimal policy (probability {chance:.2f}, expected loss {loss:.2g} {unit_of(layout)}):"

@@ -17,7 +17,6 @@ from tsmdp_ppl._inference.fit import Posterior, decisions_of, named_summary
 from tsmdp_ppl._io.logs.reader import Log, details
 from tsmdp_ppl._layout.layout import Layout
 from tsmdp_ppl._model.mdp import layout_of
-from tsmdp_ppl._planning.evaluation import unit_of
 from tsmdp_ppl._util.text import resolved
 from tsmdp_ppl._util.version import VERSION
 
@@ -52,7 +51,7 @@ def page(found: Findings) -> str:
     title = f"{'Advice' if limited else 'Recommended policy'} from {found.source}"
     step = step_word(found.period, layout.timed)
     step += f" of {found.period}" * bool(found.period and step == "step")
-    unit = unit_of(layout) if layout.criterion else f"per {step} in the long run"
+    unit = f"under {layout.criterion}" if layout.criterion else f"per {step} in the long run"
     parts = [
         _tag("h1", title),
         _tag(
